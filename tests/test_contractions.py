@@ -10,6 +10,7 @@ from test_einsum import contractions, same, small
 from test_streaming import Meter
 
 import pymm
+from pymm.ops import repeats
 from pymm.ops.contractions import evaluate, grouping, program
 from pymm.ops.contractions.expression import express
 from pymm.ops.contractions.lowering import Destination, lower
@@ -107,8 +108,12 @@ def test_an_intermediate_is_laid_out_for_the_pair_that_takes_it():
 
 @pytest.fixture
 def forget_programs():
-    yield program.program_for.cache_clear
-    program.program_for.cache_clear()
+    def forget():
+        program.program_for.cache_clear()
+        repeats._known.clear()
+
+    yield forget
+    forget()
 
 
 @settings(max_examples=60)
@@ -203,6 +208,7 @@ def test_results_are_of_the_operands_kind(library):
     send, fetch = library
     hosts = small(32, 33, 32, 34), small(35, 34, 36, 33)
     for call in [
+        lambda xp, a, b: xp.matmul(a[0, :, 0], b[0, :, 1:3, 0]),
         lambda xp, a, b: xp.einsum("aibj,cjdi->acbd", a, b),
         lambda xp, a, b: xp.einsum("aiaj->ji", a),
         lambda xp, a, b: xp.einsum("aiaj->", a),
@@ -210,7 +216,8 @@ def test_results_are_of_the_operands_kind(library):
         lambda xp, a, b: xp.kron(a[0, 0], b[1, 1]),
         lambda xp, a, b: xp.transpose(b, (2, 0, 3, 1)),
     ]:
-        arrays = [send(each) for each in hosts]
-        result = call(pymm, *arrays)
-        assert type(result) is type(arrays[0])
-        same(fetch(result), call(np, *hosts))
+        for scale in (1, 2):  # the second time takes the short way
+            arrays = [send(scale * each) for each in hosts]
+            result = call(pymm, *arrays)
+            assert type(result) is type(arrays[0])
+            same(fetch(result), call(np, *(scale * each for each in hosts)))

@@ -101,6 +101,17 @@ def test_torch(dtype):
         pymm.matmul(a.clone().requires_grad_(), a.T)
 
 
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+def test_a_repeated_call_notices_an_out_that_overlaps(library):
+    module = pytest.importorskip(library)
+    host = np.random.default_rng(0).integers(-2, 3, (1200, 300)).astype(np.float32)
+    for start in (600, 900, 150, 0):
+        x = module.from_numpy(host).cuda() if library == "torch" else module.asarray(host)
+        out = x[start : start + 300]
+        assert pymm.matmul(x[:300], x[300:600], out) is out
+        np.testing.assert_array_equal(pymm.asarray(out).get(), host[:300] @ host[300:600])
+
+
 def test_work_follows_a_busy_side_stream():
     torch = pytest.importorskip("torch")
     a, side = torch.zeros(64, 64, device="cuda"), torch.cuda.Stream()
@@ -225,7 +236,7 @@ def test_processes_fill_an_empty_cache_at_once_and_mend_a_damaged_one(tmp_path, 
     assert run_python(code) == "7.0\n"
 
 
-@pytest.mark.parametrize("k", [512, 4000])
+@pytest.mark.parametrize("k", [64, 100, 128, 255, 256, 512, 4000])
 @pytest.mark.parametrize("draw", ["standard_normal", "random"])
 def test_splitting_is_no_less_accurate_than_sgemm(draw, k):
     torch = pytest.importorskip("torch")

@@ -247,12 +247,12 @@ def test_a_failure_frees_everything_and_the_next_call_works(device, meter, monke
     a = whole((70, 70))
     x, link, started = a.copy(), link_to(device), []
 
-    def failing_start(direction, host, pointer, owner, start=link.start):
+    def failing_start(direction, parcels, owner, start=link.start):
         started.append(direction)
         if direction == failure and started.count(failure) == 2:
             del owner
             raise pymm.KernelError("the link failed")
-        return start(direction, host, pointer, owner)
+        return start(direction, parcels, owner)
 
     options = {"memory_limit": TIGHT, "device": device, "kernel": KERNEL}
     gc.disable()

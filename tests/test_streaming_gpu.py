@@ -7,6 +7,7 @@ from oracle import operands
 import pymm
 from pymm.benchmark.reference import Reference
 from pymm.devices import get_device
+from pymm.devices.copiers import Copier
 from pymm.devices.link import link_to
 
 pytestmark = pytest.mark.gpu
@@ -52,7 +53,7 @@ def test_large_arrays_go_to_the_device_and_back():
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
-def test_pinned_arrays_skip_the_ring(order):
+def test_pinned_arrays_skip_the_ring(order, monkeypatch):
     link = link_to(get_device("gpu"))
 
     def pinned(x):
@@ -60,12 +61,10 @@ def test_pinned_arrays_skip_the_ring(order):
         array[...] = x
         return array
 
+    monkeypatch.setattr(Copier, "start", lambda *_: pytest.fail("an array was staged"))
     rng = np.random.default_rng(0)
     a, b, c = (rng.integers(-2, 3, (1500, 1500)).astype(np.float32) for _ in range(3))
     for limit in (None, "6MiB"):
         x, y, out = map(pinned, (a, b, c))
-        for ring in link._rings.values():
-            ring.buffers.fill(7)
         pymm.matmul(x, y, out, beta=1, memory_limit=limit, device="gpu")
         np.testing.assert_array_equal(out, a @ b + c)
-        assert all((ring.buffers == 7).all() for ring in link._rings.values())

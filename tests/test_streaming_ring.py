@@ -10,26 +10,58 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
+from pymm.devices import ring as ring_module
+from pymm.devices.copiers import Copier
+from pymm.devices.courier import Courier, Errand
+from pymm.devices.link import Parcel
 from pymm.devices.ring import Ring
 
-
-def channel(direction, host, pointer):
-    assert host.ndim <= 2 and host.strides[-1] == host.itemsize
-    device = np.ndarray(host.shape, host.dtype, (ctypes.c_char * host.nbytes).from_address(pointer))
-    np.copyto(*((device, host) if direction == "upload" else (host, device)))
+COPIERS = [Copier() for _ in range(3)]
 
 
-def rings(channel):
-    return {way: Ring(way, np.zeros((3, 256), np.uint8), lambda: channel) for way in ("upload", "download")}
+class LateChannel:
+    """It copies only when waited for, so a buffer that is reused too soon gives a wrong result."""
+
+    def __init__(self, port):
+        self.port, self.queued = port, None
+
+    def start(self, direction, host, pointer, in_turn):
+        assert self.queued is None and host.ndim <= 2 and host.strides[-1] == host.itemsize
+        self.port.before_copy()
+        device = np.ndarray(host.shape, host.dtype, (ctypes.c_char * host.nbytes).from_address(pointer))
+        self.queued = (device, host) if direction == "upload" else (host, device)
+
+    def wait(self):
+        if self.queued:
+            np.copyto(*self.queued)
+        self.queued = None
 
 
-@pytest.fixture(scope="module")
-def ring():
-    return rings(channel)
+class Port:
+    def __init__(self, pinned=False, before_copy=lambda: None):
+        self.pinned, self.before_copy, self.buffers = pinned, before_copy, []
+        self.rings = {
+            way: Ring(way, self, [LateChannel(self) for _ in range(7)], COPIERS)
+            for way in ("upload", "download")
+        }
+
+    def pinned_bytes(self, nbytes):
+        self.buffers.append(np.zeros(nbytes, np.uint8))
+        return self.buffers[-1]
+
+    def is_pinned(self, host):
+        return self.pinned
+
+    def move(self, direction, *pairs, stopped=bool):
+        self.rings[direction].move([Parcel(host, x.ctypes.data) for host, x in pairs], False, stopped)
 
 
-def start(ring, direction, host, device, pinned=False):
-    return ring[direction].start(host, device.ctypes.data, device, pinned)
+@pytest.fixture(autouse=True, scope="module")
+def small_chunks():
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in {"BUFFER_BYTES": 256, "_WAKING_BYTES": 64, "_PINNED_CHUNK": 512}.items():
+            patch.setattr(ring_module, name, value)
+        yield
 
 
 @given(
@@ -38,48 +70,52 @@ def start(ring, direction, host, device, pinned=False):
     dtype=st.sampled_from(["u1", "<f2", ">i2", "<f4", ">f4", "<i8", ">c8", "<c16"]),
     pinned=st.booleans(),
 )
-def test_any_view_goes_up_and_comes_down(ring, data, shape, dtype, pinned):
+def test_any_view_goes_up_and_comes_down(data, shape, dtype, pinned):
     values = np.random.default_rng(0).integers(1, 100, shape).astype(dtype)
     index = (*np.index_exp[data.draw(hnp.basic_indices(shape, allow_ellipsis=False))], ...)
     axes = data.draw(st.permutations(range(values[index].ndim)))
     host = values[index].transpose(axes)
     device = np.zeros(host.shape, host.dtype.newbyteorder("="))
-    start(ring, "upload", host, device, pinned).wait()
+    port = Port(pinned)
+    port.move("upload", (host, device))
     np.testing.assert_array_equal(device, host)
 
     back, expected = np.zeros_like(values), np.zeros_like(values)
     expected[index] = values[index]
-    start(ring, "download", back[index].transpose(axes), device, pinned).wait()
+    port.move("download", (back[index].transpose(axes), device))
     np.testing.assert_array_equal(back, expected)
 
 
-def test_callers_share_the_ring_in_both_directions(ring):
+def test_callers_share_the_rings_and_the_copiers():
+    port = Port()
+
     def there_and_back(seed):
         host = np.random.default_rng(seed).integers(256, size=(350, 410), dtype=np.uint8)[:, :401]
         first, second, back = (np.zeros(host.shape, np.uint8) for _ in range(3))
-        start(ring, "upload", host, first).wait()
-        for transfer in [start(ring, "download", back, first), start(ring, "upload", host, second)]:
-            transfer.wait()
-        assert np.array_equal(back, host) and np.array_equal(second, host)
+        port.move("upload", (host, first), (host[::-1], second))
+        port.move("download", (back, first))
+        assert np.array_equal(back, host) and np.array_equal(second, host[::-1])
 
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(there_and_back, range(3)))
+    assert sum(each.nbytes for each in port.buffers) == 2 * 7 * 256
 
 
 @pytest.mark.parametrize("pinned", [False, True])
-def test_only_pageable_arrays_are_staged(ring, pinned):
-    host, device = np.full((50, 60), 9, np.uint8)[:, :40], np.zeros((50, 40), np.uint8)
-    ring["upload"].buffers.fill(0)
-    start(ring, "upload", host, device, pinned).wait()
-    assert device.all() and ring["upload"].buffers.any() != pinned
+def test_only_pageable_arrays_are_staged(pinned):
+    port, host, device = Port(pinned), np.full((50, 60), 9, np.uint8)[:, :40], np.zeros((50, 40), np.uint8)
+    port.move("upload", (host, device))
+    assert device.all() and bool(port.buffers) != pinned
 
 
 def test_a_cancelled_transfer_leaves_the_queue_whole():
-    gate = threading.Event()
-    ring = rings(lambda *copy: gate.wait() and channel(*copy))
-    host = np.ones(6000, np.uint8)
+    gate, courier = threading.Event(), Courier()
+    port, host = Port(before_copy=gate.wait), np.ones(600_000, np.uint8)
     devices = [np.zeros_like(host) for _ in range(3)]
-    transfers = [start(ring, "upload", host, device) for device in devices]
+    transfers = [
+        courier.send(Errand("upload", 0, lambda stop, x=x: port.move("upload", (host, x), stopped=stop), x))
+        for x in devices
+    ]
     transfers[1].cancel()
     gate.set()
     transfers[0].cancel()
@@ -88,18 +124,28 @@ def test_a_cancelled_transfer_leaves_the_queue_whole():
     assert [device.sum() for device in devices] == [seen, 0, host.size]
 
 
-def test_a_failure_is_raised_and_spares_the_host_array():
-    failing = True
+@pytest.mark.parametrize("direction", ["upload", "download"])
+@pytest.mark.parametrize("failure", [RuntimeError, KeyboardInterrupt])
+@pytest.mark.parametrize("after", [0, 2, 9])
+def test_after_a_failure_nothing_moves_and_the_next_transfer_is_right(direction, failure, after):
+    countdown = iter(range(after, -1000, -1))
 
-    def flaky(*copy):
-        if failing:
-            raise RuntimeError("the link is down")
-        channel(*copy)
+    def fail_once():
+        if next(countdown) == 0:
+            raise failure
 
-    ring, host, device = rings(flaky), np.ones(1000, np.uint8), np.zeros(1000, np.uint8)
-    with pytest.raises(RuntimeError, match="down"):
-        start(ring, "download", host, device).wait()
-    assert host.all()
-    failing = False
-    start(ring, "download", host, device).wait()
-    assert not host.any()
+    port, host, device = Port(before_copy=fail_once), np.ones(5000, np.uint8), np.zeros(5000, np.uint8)
+    with pytest.raises(failure):
+        port.move(direction, (host, device))
+    seen = host.sum(), device.sum()
+    other_host, other_device = np.full(5000, 2, np.uint8), np.full(5000, 3, np.uint8)
+    port.move(direction, (other_host, other_device))
+    assert set(other_host) | set(other_device) == {2 if direction == "upload" else 3}
+    assert (host.sum(), device.sum()) == seen
+
+
+def test_a_copiers_failure_reaches_whoever_waits():
+    host, device = np.broadcast_to(np.ones(5000, np.uint8), 5000), np.zeros(5000, np.uint8)
+    errand = Errand("download", 0, lambda _: Port().move("download", (host, device)), None)
+    with pytest.raises(ValueError, match="read-only"):
+        Courier().send(errand).wait()

@@ -1,8 +1,9 @@
 """The link between the host and a device: copies that run beside the kernels instead of between them."""
 
 import threading
+from collections.abc import Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any, Literal, Protocol, cast
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,13 @@ Direction = Literal["upload", "download"]
 _opening = threading.Lock()
 
 
+class Parcel(NamedTuple):
+    """A host array of any strides and byte order, and its place on the device: row-major, no gaps."""
+
+    host: NDArray[Any]
+    pointer: int
+
+
 class Mark(Protocol):
     """A point in the device's queue of kernels."""
 
@@ -27,7 +35,7 @@ class Mark(Protocol):
 
 
 class Transfer(Protocol):
-    """An array on its way to or from the device."""
+    """Arrays on their way to or from the device."""
 
     direction: Direction
     nbytes: int
@@ -43,11 +51,11 @@ class Transfer(Protocol):
 
 
 class Link(Protocol):
-    def start(self, direction: Direction, host: NDArray[Any], pointer: int, owner: object) -> Transfer:
-        """Copy at once, whatever kernels are queued. `owner` keeps the device's side alive meanwhile.
+    def start(self, direction: Direction, parcels: Sequence[Parcel], owner: object) -> Transfer:
+        """Copy at once, whatever kernels are queued. `owner` keeps the device's side alive meanwhile."""
 
-        `host` may have any strides and byte order. On the device it is row-major with no gaps.
-        """
+    def move(self, direction: Direction, parcels: Sequence[Parcel]) -> None:
+        """Copy in turn with the kernels. On return the host arrays are the caller's again."""
 
     def mark(self) -> Mark: ...
 
@@ -77,13 +85,14 @@ def _open(device: Device) -> Link:
     return GpuLink(cast("Gpu", device))
 
 
-def copy_now(device: Device, direction: Direction, host: NDArray[Any], pointer: int) -> None:
-    """The copy that `Link.start` makes, by the device's own means: slow, and in turn with the kernels."""
-    if direction == "upload":
-        device.upload(pointer, np.asarray(host, host.dtype.newbyteorder("="), order="C"))
-    elif host.flags.c_contiguous and host.dtype.isnative:
-        device.download(host, pointer)
-    else:
-        dense = np.empty(host.shape, host.dtype.newbyteorder("="))
-        device.download(dense, pointer)
-        np.copyto(host, dense)
+def copy_now(device: Device, direction: Direction, parcels: Sequence[Parcel]) -> None:
+    """What `Link.move` does, by the device's own means: slow, but with nothing to set up."""
+    for host, pointer in parcels:
+        if direction == "upload":
+            device.upload(pointer, np.asarray(host, host.dtype.newbyteorder("="), order="C"))
+        elif host.flags.c_contiguous and host.dtype.isnative:
+            device.download(host, pointer)
+        else:
+            dense = np.empty(host.shape, host.dtype.newbyteorder("="))
+            device.download(dense, pointer)
+            np.copyto(host, dense)

@@ -1,141 +1,182 @@
-"""Host threads that move arrays through a ring of pinned buffers.
+"""Moves arrays to or from a device in chunks, through a ring of pinned buffers.
 
-The GPU reads only pinned memory at full speed, pinning is slow, and one core copies at a fraction of the
-link's rate. So each of several threads keeps one pinned buffer and one stream for good. While some fill their
-buffers, the GPU empties the others'. Chunks are large, since each costs a few hand-overs of Python's lock.
+The GPU reaches only pinned memory at full speed, and pinning is slow, so the buffers are kept for good.
+Each chunk makes two hops: a copier takes it between the array and a buffer, and the device between the buffer
+and its own memory. The calling thread starts both, and keeps many chunks under way.
 """
 
-import os
 import threading
-import time
-from collections.abc import Callable, Iterator
-from math import prod
-from queue import SimpleQueue
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from itertools import cycle, product
+from math import prod, sqrt
+from typing import Protocol, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from pymm.devices.link import Direction
-from pymm.problem import View, merge_axes
+from pymm.devices.copiers import Copier, Host, Outcome
+from pymm.devices.link import Direction, Parcel
+from pymm.problem import View, ceil_div, merge_axes, power_of_two_from
 
-Host = NDArray[Any]
-# Copies a run or rows of pinned memory to or from a device address, and waits until that is done.
-Channel = Callable[[Direction, Host, int], None]
-
-BUFFER_BYTES = 8 * 2**20
-_LEAST_CHUNK = 4 * 2**20  # waking a thread for less costs more than it saves
-_PINNED_CHUNK, _PINNED_THREADS = 32 * 2**20, 2
-_MOST_THREADS = 8
+SLOTS, BUFFER_BYTES = 24, 4 * 2**20
+_IN_THE_DEVICES_HANDS = 4  # chunks; the copiers may have all the others
+_WAKING_BYTES = 2**19  # what a core copies in the time that it takes to set another to work
+_PINNED_CHUNK = 32 * 2**20
 _MAX_PITCH = 2**31 - 1  # between the rows of one copy
 
+Item = TypeVar("Item")
 
-def thread_count() -> int:
-    return min(max(len(os.sched_getaffinity(0)), 2), _MOST_THREADS)
+
+class Channel(Protocol):
+    """The device's side of one slot."""
+
+    def start(self, direction: Direction, pinned: Host, pointer: int, in_turn: bool) -> None:
+        """Queue a copy of one run or of rows: behind the kernels if `in_turn`, else beside them."""
+
+    def wait(self) -> None: ...
+
+
+class Pinner(Protocol):
+    def pinned_bytes(self, nbytes: int) -> Host: ...
+
+    def is_pinned(self, host: Host) -> bool: ...
+
+
+class _Slot:
+    def __init__(self, pinner: Pinner, channel: Channel) -> None:
+        self._pinner, self.channel = pinner, channel
+        self.buffer: Host = np.empty(0, np.uint8)
+        self.copying: Outcome | None = None
+
+    def room_for(self, chunk: Host) -> tuple[Host, Host]:
+        """The same part of the buffer as bytes, and shaped like the chunk."""
+        if len(self.buffer) < chunk.nbytes:
+            self.buffer = self._pinner.pinned_bytes(power_of_two_from(chunk.nbytes))
+        return self.buffer[: chunk.nbytes], np.ndarray(
+            chunk.shape, chunk.dtype.newbyteorder("="), self.buffer
+        )
+
+    def wait_for_copier(self) -> None:
+        copying, self.copying = self.copying, None
+        if copying is not None and (failure := copying.get()):
+            raise failure
 
 
 class Ring:
-    """The threads for one direction, one for each row of `buffers`. Transfers go in the order they came."""
-
-    def __init__(self, direction: Direction, buffers: Host, new_channel: Callable[[], Channel]) -> None:
-        self.direction, self.buffers = direction, buffers
-        self._queue: SimpleQueue[RingTransfer] = SimpleQueue()
-        for buffer in buffers:
-            name = f"pymm {direction}"
-            threading.Thread(target=self._work, args=(new_channel(), buffer), name=name, daemon=True).start()
-
-    def start(self, host: Host, pointer: int, owner: object, pinned: bool) -> "RingTransfer":
-        host = _with_fewest_axes(host)
-        direct = pinned and _has_plain_rows(host)
-        threads, most = _PINNED_THREADS, _PINNED_CHUNK
-        if not direct:
-            threads = len(self.buffers)
-            most = min(max(-(-host.nbytes // threads), _LEAST_CHUNK), self.buffers.shape[1])
-        transfer = RingTransfer(self.direction, host, _chunks(host, pointer, most), direct, owner)
-        for _ in range(min(max(-(-host.nbytes // most), 1), threads)):
-            self._queue.put(transfer)
-        return transfer
-
-    def _work(self, channel: Channel, buffer: Host) -> None:
-        while True:
-            self._queue.get().serve(channel, buffer)
-
-
-class RingTransfer:
-    """One array on its way, in chunks that the ring's threads share out."""
+    """For one direction. Callers take turns."""
 
     def __init__(
-        self,
-        direction: Direction,
-        host: Host,
-        chunks: Iterator[tuple[Host, int]],
-        direct: bool,
-        owner: object,
+        self, direction: Direction, pinner: Pinner, channels: Sequence[Channel], copiers: Sequence[Copier]
     ) -> None:
-        self.direction, self.nbytes, self.times = direction, host.nbytes, (0.0, 0.0)
-        self._chunks, self._direct = chunks, direct
-        self._owner = owner  # keeps the device's side alive for as long as a thread may touch it
-        self._lock, self._done = threading.Lock(), threading.Event()
-        self._moving = 0  # chunks that threads have in hand
-        self._error: Exception | None = None
+        self._direction, self._pinner, self._copiers = direction, pinner, copiers
+        self._slots = [_Slot(pinner, channel) for channel in channels]
+        self._lock, self._at_rest = threading.Lock(), True
 
-    def wait(self) -> None:
-        self._done.wait()
-        if self._error is not None:
-            raise self._error
+    def move(self, parcels: Sequence[Parcel], in_turn: bool, stopped: Callable[[], bool] = bool) -> None:
+        """On return, even by an error, nothing touches the host arrays any more.
 
-    def cancel(self) -> None:
-        self._next(finished=0, stop=True)
-        self._done.wait()
-
-    def serve(self, channel: Channel, buffer: Host) -> None:
-        chunk = self._next(finished=0)
-        while chunk is not None:
-            try:
-                self._move(*chunk, channel, buffer)
-            except Exception as error:
-                self._error = error
-            del chunk  # the caller may free the array as soon as the last chunk is reported
-            chunk = self._next(finished=1, stop=self._error is not None)
-
-    def _next(self, finished: int, stop: bool = False) -> tuple[Host, int] | None:
-        """Hand a chunk in and take the next. The last thread to find none ends the transfer."""
+        Only an upload `in_turn` with the kernels may still be on its way to the device.
+        """
+        direct: list[Parcel] = []
+        staged: list[Parcel] = []
+        for host, pointer in parcels:
+            host = _with_fewest_axes(host)
+            reachable = self._pinner.is_pinned(host) and _has_plain_rows(host)
+            (direct if reachable else staged).append(Parcel(host, pointer))
         with self._lock:
-            if stop:
-                self._chunks = iter(())
-            chunk, now = next(self._chunks, None), time.perf_counter()
-            self._moving += (chunk is not None) - finished
-            if not self._done.is_set():
-                self.times = (self.times[0] or now, now)
-            if chunk is None and not self._moving:
-                self._owner = None
-                self._done.set()
-            return chunk
+            if not self._at_rest:  # a second Ctrl-C cut the last tidying short
+                self._come_to_rest()
+            try:
+                self._at_rest = False
+                if direct:
+                    self._move_directly(_chunks(direct, _PINNED_CHUNK, stopped), in_turn)
+                if staged:
+                    self._move_staged(staged, in_turn, stopped)
+                self._at_rest = True
+            finally:
+                if not self._at_rest:
+                    self._come_to_rest()
 
-    def _move(self, chunk: Host, pointer: int, channel: Channel, buffer: Host) -> None:
-        if self._direct:
-            channel(self.direction, chunk, pointer)
-            return
-        pinned = buffer[: chunk.nbytes]
-        staged = np.ndarray(chunk.shape, chunk.dtype.newbyteorder("="), pinned)
-        if self.direction == "upload":
-            np.copyto(staged, chunk)
-        channel(self.direction, pinned, pointer)
-        if self.direction == "download":
-            np.copyto(chunk, staged)
+    def _move_directly(self, chunks: Iterator[Parcel], in_turn: bool) -> None:
+        pair = self._slots[:2]
+        for (chunk, pointer), slot in zip(chunks, cycle(pair)):
+            slot.channel.wait()
+            slot.channel.start(self._direction, chunk, pointer, in_turn)
+        for slot in pair:
+            slot.channel.wait()
+
+    def _move_staged(self, parcels: list[Parcel], in_turn: bool, stopped: Callable[[], bool]) -> None:
+        # Each further thread saves less, but costs as much to wake. So the best count is a square root.
+        nbytes = sum(host.nbytes for host, _ in parcels)
+        copiers = self._copiers[: max(round(sqrt(nbytes / _WAKING_BYTES)), 1)]
+        chunks = _chunks(parcels, min(ceil_div(nbytes, 2 * len(copiers)), BUFFER_BYTES), stopped)
+        jobs = zip(chunks, cycle(self._slots), cycle(copiers))
+        if self._direction == "upload":
+            self._upload(jobs, in_turn)
+        else:
+            self._download(jobs, in_turn)
+
+    def _upload(self, jobs: Iterator[tuple[Parcel, _Slot, Copier]], in_turn: bool) -> None:
+        def fill() -> Iterator[tuple[_Slot, Host, int]]:
+            for (chunk, pointer), slot, copier in jobs:
+                slot.channel.wait()
+                pinned, staged = slot.room_for(chunk)
+                slot.copying = copier.start(staged, chunk)
+                yield slot, pinned, pointer
+
+        for slot, pinned, pointer in _running_ahead(fill(), len(self._slots) - _IN_THE_DEVICES_HANDS):
+            slot.wait_for_copier()
+            slot.channel.start("upload", pinned, pointer, in_turn)
+        for slot in () if in_turn else self._slots:
+            slot.channel.wait()
+
+    def _download(self, jobs: Iterator[tuple[Parcel, _Slot, Copier]], in_turn: bool) -> None:
+        def fetch() -> Iterator[tuple[_Slot, Copier, Host, Host]]:
+            for (chunk, pointer), slot, copier in jobs:
+                slot.wait_for_copier()
+                pinned, staged = slot.room_for(chunk)
+                slot.channel.start("download", pinned, pointer, in_turn)
+                yield slot, copier, chunk, staged
+
+        for slot, copier, chunk, staged in _running_ahead(fetch(), _IN_THE_DEVICES_HANDS):
+            slot.channel.wait()
+            slot.copying = copier.start(chunk, staged)
+        for slot in self._slots:
+            slot.wait_for_copier()
+
+    def _come_to_rest(self) -> None:
+        for copier in self._copiers:
+            copier.finish_all()
+        for slot in self._slots:
+            slot.copying = None
+            slot.channel.wait()
+        self._at_rest = True
 
 
-def _chunks(host: Host, pointer: int, most_bytes: int) -> Iterator[tuple[Host, int]]:
-    """Runs of entries along one axis, each with all that the later axes hold, and their device addresses."""
-    most = max(most_bytes // host.itemsize, 1)
-    axis = next(axis for axis in range(host.ndim) if prod(host.shape[axis + 1 :]) <= most)
-    run = most // max(prod(host.shape[axis + 1 :]), 1)
-    for outer in np.ndindex(host.shape[:axis]) if host.size else ():
-        line = host[outer]
-        for first in range(0, len(line), run):
-            chunk = line[first : first + run]
-            yield chunk, pointer
-            pointer += chunk.nbytes
+def _running_ahead(items: Iterator[Item], lead: int) -> Iterator[Item]:
+    """The same items, each given only once `lead` of them have been drawn and not yet given."""
+    drawn: deque[Item] = deque()
+    for item in items:
+        drawn.append(item)
+        if len(drawn) == lead:
+            yield drawn.popleft()
+    yield from drawn
+
+
+def _chunks(parcels: list[Parcel], most_bytes: int, stopped: Callable[[], bool]) -> Iterator[Parcel]:
+    """Runs of entries along one axis, each with all that the later axes hold."""
+    for host, pointer in parcels:
+        most = max(most_bytes // host.itemsize, 1)
+        axis = next(axis for axis in range(host.ndim) if prod(host.shape[axis + 1 :]) <= most)
+        run = most // max(prod(host.shape[axis + 1 :]), 1)
+        for outer in product(*map(range, host.shape[:axis])) if host.size else ():
+            line = host[outer]
+            for first in range(0, len(line), run):
+                if stopped():
+                    return
+                chunk = line[first : first + run]
+                yield Parcel(chunk, pointer)
+                pointer += chunk.nbytes
 
 
 def _with_fewest_axes(host: Host) -> Host:

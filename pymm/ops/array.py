@@ -89,11 +89,6 @@ class DeviceArray:
         return all(size == 1 or x == y for size, x, y in zip(self.shape, self.strides, dense, strict=True))
 
     @property
-    def layout(self) -> tuple[object, ...]:
-        """Everything about the array that a plan or a check can depend on."""
-        return self.device, self.shape, self.strides, self.dtype, self.pointer % ALIGNMENT, self.writable
-
-    @property
     def base_address(self) -> int:
         return self.pointer - self.pointer % ALIGNMENT
 
@@ -108,8 +103,12 @@ class DeviceArray:
 
     def overlaps(self, other: "DeviceArray") -> bool:
         """Whether the two arrays' spans of addresses meet."""
-        (start, end), (other_start, other_end) = self._span(), other._span()
-        return start < other_end and other_start < end
+        return self.pointer - other.pointer in self.clashes_with(other)
+
+    def clashes_with(self, other: "DeviceArray") -> range:
+        """How far from `other`'s pointer this array's would have to lie for the two to overlap."""
+        own, others = self._reach(), other._reach()
+        return range(others.start - own.stop + 1, others.stop - own.start)
 
     def get(self) -> NDArray[Any]:
         """Wait for the device, and return a numpy copy."""
@@ -121,7 +120,7 @@ class DeviceArray:
             if not self.c_contiguous:
                 dense = DeviceArray.empty(self.device, self.shape, self.dtype)
                 dense.copy_from(self)
-            copies.download(self.device, dense.pointer, dense.owner, host)
+            copies.download(self.device, dense.pointer, host)
         return host
 
     def copy_from(self, source: "DeviceArray") -> None:
@@ -192,11 +191,10 @@ class DeviceArray:
     def __repr__(self) -> str:
         return f"DeviceArray(shape={self.shape}, dtype={self.dtype}, device={self.device.name!r})"
 
-    def _span(self) -> tuple[int, int]:
-        start = end = self.pointer
-        for size, stride in zip(self.shape, self.strides, strict=True):
-            start, end = start + min(0, (size - 1) * stride), end + max(0, (size - 1) * stride)
-        return start, end + self.dtype.itemsize
+    def _reach(self) -> range:
+        """The bytes that it spans, counted from `pointer`."""
+        ends = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
+        return range(sum(min(0, end) for end in ends), sum(max(0, end) for end in ends) + self.dtype.itemsize)
 
 
 def _restore(device: str, host: NDArray[Any]) -> DeviceArray:

@@ -1,6 +1,7 @@
 """Turns whatever users hold into a `DeviceArray`, and gives results back in the same kind."""
 
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -13,6 +14,7 @@ from pymm.kernels.elements import element_dtype
 from pymm.ops import dlpack
 from pymm.ops.array import DeviceArray
 from pymm.ops.ordering import Producer
+from pymm.ops.streaming.overlap import overlap_on_host
 from pymm.problem import BFLOAT16, DType, dense_strides
 
 if TYPE_CHECKING:
@@ -57,6 +59,12 @@ def on_device(operand: Operand, device: Device) -> DeviceArray:
     return operand if isinstance(operand, DeviceArray) else DeviceArray.from_host(device, operand)
 
 
+def overlap(x: Operand, y: Operand) -> bool:
+    if isinstance(x, DeviceArray) or isinstance(y, DeviceArray):
+        return isinstance(x, DeviceArray) and isinstance(y, DeviceArray) and x.overlaps(y)
+    return overlap_on_host(x, y)
+
+
 def common_device(operands: list[Operand], requested: DeviceLike) -> Device:
     """The device that holds the operands, or else the one asked for."""
     devices = {each.device for each in operands if isinstance(each, DeviceArray)}
@@ -70,7 +78,28 @@ def common_device(operands: list[Operand], requested: DeviceLike) -> Device:
     return devices.pop()
 
 
-def empty_of_kind(model: Any, shape: tuple[int, ...], dtype: DType) -> Any:
+def models_among(given: Sequence[Any], operands: Sequence[Operand]) -> list[Any]:
+    """The arguments that are on a device, and so decide what kind of array the result is."""
+    return [each for each, operand in zip(given, operands, strict=True) if isinstance(operand, DeviceArray)]
+
+
+def new_result(
+    models: Sequence[Any], device: Device, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType
+) -> Any:
+    """A dense array on the device, from the first model's library unless one of them is pymm's own."""
+    foreign = models and not any(isinstance(model, DeviceArray) for model in models)
+    result = _empty_of_kind(models[0], shape, dtype) if foreign else None
+    if result is None:
+        result = DeviceArray.empty(device, shape, dtype)
+    row_major = strides == dense_strides(shape, dtype.itemsize)
+    return result if row_major else restrided_of_kind(result, shape, strides)
+
+
+def scalar_if_0d(result: Any) -> Any:
+    return result[()] if type(result) is np.ndarray and not result.shape else result
+
+
+def _empty_of_kind(model: Any, shape: tuple[int, ...], dtype: DType) -> Any:
     """A new array from the library that made `model`, or None if that is not one that pymm knows."""
     if _is_instance(model, "torch", "Tensor") and model.is_cuda:
         return model.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype.name))

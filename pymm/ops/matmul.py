@@ -6,22 +6,26 @@ from typing import Any
 import numpy as np
 
 from pymm.devices import DeviceLike
-from pymm.devices.base import Device
-from pymm.errors import OutOfMemoryError
 from pymm.kernels import kernel_class
 from pymm.kernels.base import Kernel
 from pymm.kernels.split import Precision, check_precision
-from pymm.ops import foreign_repeats, repeats, rules
+from pymm.ops import repeats, rules
 from pymm.ops.array import DeviceArray
-from pymm.ops.interop import Operand, as_operand, common_device, empty_of_kind, writable_operand
+from pymm.ops.interop import (
+    as_operand,
+    common_device,
+    models_among,
+    new_result,
+    scalar_if_0d,
+    writable_operand,
+)
 from pymm.ops.ordering import ordered
 from pymm.ops.planning import refuse_if_too_slow
-from pymm.ops.streaming import engine, whole
+from pymm.ops.streaming import engine
 from pymm.ops.streaming.limit import MemoryLimit, parse_limit
 from pymm.ops.streaming.product import Product
 from pymm.ops.streaming.progress import Progress
-from pymm.ops.streaming.spans import listener
-from pymm.problem import DType
+from pymm.problem import DType, dense_strides
 
 KernelLike = Kernel | type[Kernel] | str | None
 
@@ -58,21 +62,9 @@ def matmul(
     """
     key = None
     if stream is None and memory_limit is None and not progress:
-        try:
-            if type(a) is DeviceArray and type(b) is DeviceArray:
-                key = repeats.key_of(a, b, out, (alpha, beta, kernel, precision, device))
-                if repeat := repeats.recall(key):
-                    return repeat.run(a, b, out)
-            elif type(a) is np.ndarray and type(b) is np.ndarray and listener.get() is None:
-                key = whole.key_of(a, b, out, (alpha, beta, kernel, precision, device))
-                if trip := whole.recall(key):
-                    return trip.run(a, b, out)
-            elif type(a) is type(b) and out is None and listener.get() is None:
-                key = foreign_repeats.key_of(a, b, (alpha, beta, kernel, precision, device))
-                if repeat := repeats.recall(key):
-                    return foreign_repeats.run(repeat, a, b)
-        except (TypeError, OutOfMemoryError):  # an option that has no hash, or no room for the workspace
-            key = None
+        result, key = repeats.attempt((alpha, beta, kernel, precision, device), (a, b), out)
+        if result is not None:
+            return result if out is not None else scalar_if_0d(result)
 
     limit = parse_limit(memory_limit)
     if not (progress is None or isinstance(progress, bool) or callable(progress)):
@@ -91,12 +83,15 @@ def matmul(
     device = common_device(operands if target is None else [*operands, target], device)
     refuse_if_too_slow(shape, operands[0].shape[-1], device.properties)
 
+    result = out
     if target is None:
-        out, target = _new_result((a, b), operands, device, shape, dtype)
+        models, strides = models_among((a, b), operands), dense_strides(shape, dtype.itemsize)
+        result = new_result(models, device, shape, strides, dtype) if models else np.empty(shape, dtype)
+        target = as_operand(result)
     product = Product(device, operands[0], operands[1], target, dtype, alpha, beta, kernel, precision)
     with ordered(device, [each.owner for each in product.arrays if isinstance(each, DeviceArray)], stream):
         engine.multiply(product, limit, progress, key)
-    return target[()] if out is None else out
+    return result if out is not None else scalar_if_0d(result)
 
 
 def _settle_type(a: DType, b: DType, kernel: KernelLike) -> tuple[DType, Kernel | None]:
@@ -120,20 +115,6 @@ def _settle_type(a: DType, b: DType, kernel: KernelLike) -> tuple[DType, Kernel 
 @lru_cache
 def _default_kernel(kernel: type[Kernel], dtype: DType) -> Kernel:
     return kernel(dtype)
-
-
-def _new_result(
-    given: tuple[Any, Any], operands: list[Operand], device: Device, shape: tuple[int, ...], dtype: DType
-) -> tuple[Any, Operand]:
-    """What to return (None for a numpy result), and the same array as an operand."""
-    models = [each for each, operand in zip(given, operands, strict=True) if isinstance(operand, DeviceArray)]
-    if not models:
-        return None, np.empty(shape, dtype)
-    ours = any(isinstance(model, DeviceArray) for model in models)
-    result = None if ours else empty_of_kind(models[0], shape, dtype)
-    if result is None:
-        result = DeviceArray.empty(device, shape, dtype)
-    return result, as_operand(result)
 
 
 Kernel.multiply = matmul

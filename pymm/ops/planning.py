@@ -1,7 +1,6 @@
 """From the layouts of a call's arrays to a plan: conversions, the product, and the way to `out`."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -19,6 +18,7 @@ from pymm.ops.choice import choose
 from pymm.problem import DType, Problem, View
 
 _EMULATOR_MAX_PRODUCTS, _EMULATOR_MAX_STEPS = 2**32, 2**21
+_MOST_PLANS = 1024
 _CACHED_LAUNCHES = 300  # longer plans are rare, and would hold on to much memory
 
 
@@ -38,6 +38,14 @@ class Request(NamedTuple):
     lean: bool = False  # choose a kernel that needs no workspace
     unrounded: bool = False  # c is float32, and takes a half-precision product's sums as they are
 
+    @property
+    def from_a_file(self) -> bool:
+        """If so nothing is cached, since a user's template may be edited between calls."""
+        return self.kernel is not None and bool(self.kernel.template)
+
+
+_plans: dict[Request, Plan] = {}
+
 
 def run(
     request: Request, device: Device, bases: Sequence[int], alpha: complex = 1, beta: complex = 0
@@ -54,12 +62,20 @@ def run(
 
 
 def plan_for(request: Request) -> Plan:
-    return reusable_plan(request) or _build(request)
+    if request.from_a_file:
+        return _build(request)
+    if (plan := _plans.get(request)) is None:
+        plan = _build(request)
+        if len(_plans) >= _MOST_PLANS:
+            _plans.clear()
+        if len(plan.launches) <= _CACHED_LAUNCHES:
+            _plans[request] = plan
+    return plan
 
 
-def reusable_plan(request: Request) -> Plan | None:
-    # A user's template may have been edited since the last call.
-    return None if request.kernel is not None and request.kernel.template else _remembered(request)
+def is_reusable(request: Request) -> bool:
+    """Whether the plan that `plan_for` gave may be kept for later calls."""
+    return request in _plans
 
 
 def refuse_if_too_slow(shape: tuple[int, ...], k: int, properties: Properties) -> None:
@@ -70,12 +86,6 @@ def refuse_if_too_slow(shape: tuple[int, ...], k: int, properties: Properties) -
             f"This product has {products:.2g} multiplications, which would take the emulator many minutes; "
             f"its limit is {_EMULATOR_MAX_PRODUCTS:.2g}. Use smaller matrices, or a GPU. {advice}"
         )
-
-
-@lru_cache(maxsize=1024)
-def _remembered(request: Request) -> Plan | None:
-    plan = _build(request)
-    return plan if len(plan.launches) <= _CACHED_LAUNCHES else None
 
 
 def _build(request: Request) -> Plan:

@@ -1,13 +1,14 @@
 """The emulator's `Link`. Kernels are done as soon as they are queued, so a mark is only a time."""
 
 import time
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pymm.devices.base import Device
-from pymm.devices.link import Direction, copy_now
+from pymm.devices.link import Direction, Parcel, copy_now
 
 _FREE_BYTES = 2**30
 
@@ -26,27 +27,30 @@ class Moment:
 class LateTransfer:
     """It copies only when waited for, so that a missing wait gives a wrong result here as on a GPU."""
 
-    def __init__(self, device: Device, direction: Direction, host: NDArray[Any], pointer: int) -> None:
-        self.direction, self.nbytes, self.times = direction, host.nbytes, (0.0, 0.0)
-        self._device, self._pointer = device, pointer
-        self._host: NDArray[Any] | None = host
+    def __init__(self, device: Device, direction: Direction, parcels: Sequence[Parcel]) -> None:
+        self.direction, self.times = direction, (0.0, 0.0)
+        self.nbytes = sum(host.nbytes for host, _ in parcels)
+        self._device, self._parcels = device, parcels
 
     def wait(self) -> None:
-        if self._host is not None:
+        if self._parcels:
             start = time.perf_counter()
-            copy_now(self._device, self.direction, self._host, self._pointer)
-            self._host, self.times = None, (start, time.perf_counter())
+            copy_now(self._device, self.direction, self._parcels)
+            self._parcels, self.times = (), (start, time.perf_counter())
 
     def cancel(self) -> None:
-        self._host = None
+        self._parcels = ()
 
 
 class EmulatedLink:
     def __init__(self, device: Device) -> None:
         self._device = device
 
-    def start(self, direction: Direction, host: NDArray[Any], pointer: int, owner: object) -> LateTransfer:
-        return LateTransfer(self._device, direction, host, pointer)
+    def start(self, direction: Direction, parcels: Sequence[Parcel], owner: object) -> LateTransfer:
+        return LateTransfer(self._device, direction, parcels)
+
+    def move(self, direction: Direction, parcels: Sequence[Parcel]) -> None:
+        copy_now(self._device, direction, parcels)
 
     def mark(self) -> Moment:
         return Moment()

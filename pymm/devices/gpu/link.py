@@ -1,9 +1,9 @@
-"""A GPU's `Link`. The ring makes its copies, on streams of their own."""
+"""A GPU's `Link`. A ring for each direction makes its copies."""
 
 import ctypes
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self, get_args
 
 import numpy as np
@@ -11,10 +11,12 @@ from cuda.bindings import driver
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
-from pymm.devices import ring
-from pymm.devices.gpu.context import Context, checked
+from pymm.devices.copiers import Copier, thread_count
+from pymm.devices.courier import Courier, Errand
+from pymm.devices.gpu.context import DEFAULT_STREAM, Context, checked
 from pymm.devices.gpu.device import Gpu
-from pymm.devices.link import Direction, Transfer
+from pymm.devices.link import Direction, Parcel, Transfer
+from pymm.devices.ring import SLOTS, Ring
 
 _HOST = int(driver.CUmemorytype.CU_MEMORYTYPE_HOST)
 _KIND_AND_ALLOCATION = [
@@ -46,38 +48,55 @@ class Event:
             driver.cuEventDestroy(self._event)
 
 
-class CopyStream:
-    """A `Channel` that does not wait for the kernels on the default stream."""
+class CopyChannel:
+    """A ring's `Channel`. It needs the context current."""
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        with context:
-            self._stream = checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+    def __init__(self, side_stream: driver.CUstream) -> None:
+        self._side_stream, self._busy = side_stream, False
+        self._event = checked(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
 
-    def __call__(self, direction: Direction, host: NDArray[Any], pointer: int) -> None:
-        row_bytes = host.shape[-1] * host.itemsize
-        sides = [(host.ctypes.data, host.strides[0]), (pointer, row_bytes)]
+    def start(self, direction: Direction, pinned: NDArray[Any], pointer: int, in_turn: bool) -> None:
+        stream, self._busy = DEFAULT_STREAM if in_turn else self._side_stream, True
+        sides = [(pinned.ctypes.data, pinned.strides[0]), (pointer, pinned.shape[-1] * pinned.itemsize)]
         (source, source_pitch), (target, target_pitch) = sides if direction == "upload" else reversed(sides)
-        with self._context:
-            if host.ndim == 1:
-                checked(driver.cuMemcpyAsync(target, source, host.nbytes, self._stream))
+        try:
+            if pinned.ndim == 1:
+                checked(driver.cuMemcpyAsync(target, source, pinned.nbytes, stream))
             else:
                 rows = driver.CUDA_MEMCPY2D()
                 rows.srcMemoryType = rows.dstMemoryType = driver.CUmemorytype.CU_MEMORYTYPE_UNIFIED
                 rows.srcDevice, rows.srcPitch = source, source_pitch
                 rows.dstDevice, rows.dstPitch = target, target_pitch
-                rows.Height, rows.WidthInBytes = len(host), row_bytes
-                checked(driver.cuMemcpy2DAsync(rows, self._stream))
-            checked(driver.cuStreamSynchronize(self._stream))
+                rows.Height, rows.WidthInBytes = len(pinned), sides[1][1]
+                checked(driver.cuMemcpy2DAsync(rows, stream))
+        finally:  # Ctrl-C may come just after the copy is queued
+            checked(driver.cuEventRecord(self._event, stream))
+
+    def wait(self) -> None:
+        if self._busy:
+            checked(driver.cuEventSynchronize(self._event))
+            self._busy = False
 
 
 class GpuLink:
     def __init__(self, gpu: Gpu) -> None:
         self._context, self._pool = gpu.context, gpu.pool
-        self._rings = {direction: self._ring(direction) for direction in get_args(Direction)}
+        copiers = [Copier() for _ in range(thread_count())]
+        with self._context:
+            self._rings = {way: Ring(way, self, _new_channels(), copiers) for way in get_args(Direction)}
+        self._couriers = {way: Courier() for way in self._rings}
 
-    def start(self, direction: Direction, host: NDArray[Any], pointer: int, owner: object) -> Transfer:
-        return self._rings[direction].start(host, pointer, owner, self._is_pinned(host))
+    def start(self, direction: Direction, parcels: Sequence[Parcel], owner: object) -> Transfer:
+        def work(stopped: Callable[[], bool]) -> None:
+            with self._context:
+                self._rings[direction].move(parcels, in_turn=False, stopped=stopped)
+
+        nbytes = sum(host.nbytes for host, _ in parcels)
+        return self._couriers[direction].send(Errand(direction, nbytes, work, owner))
+
+    def move(self, direction: Direction, parcels: Sequence[Parcel]) -> None:
+        with self._context:
+            self._rings[direction].move(parcels, in_turn=True)
 
     def mark(self) -> Event:
         return Event(self._context)
@@ -98,22 +117,23 @@ class GpuLink:
     def drop_spares(self) -> None:
         self._pool.free_spares()
 
-    def _ring(self, direction: Direction) -> ring.Ring:
-        threads = ring.thread_count()
-        buffers = self.pinned_bytes(threads * ring.BUFFER_BYTES).reshape(threads, -1)
-        return ring.Ring(direction, buffers, lambda: CopyStream(self._context))
-
-    def _is_pinned(self, host: NDArray[Any]) -> bool:
-        with self._context:
-            first = _describe(host.ctypes.data)
-            # One copy cannot span two allocations.
-            return first[0] == _HOST and _describe(byte_bounds(host)[1] - 1) == first
+    def is_pinned(self, host: NDArray[Any]) -> bool:
+        """Needs the context current."""
+        first = _describe(host.ctypes.data)
+        # One copy cannot span two allocations.
+        return first[0] == _HOST and _describe(byte_bounds(host)[1] - 1) == first
 
     def _unpin(self, address: int) -> None:
         if self._context.forked:
             return
         with self._context:
             driver.cuMemFreeHost(address)
+
+
+def _new_channels() -> list[CopyChannel]:
+    """They share one stream that does not wait for kernels, so that chunks arrive in order."""
+    stream = checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+    return [CopyChannel(stream) for _ in range(SLOTS)]
 
 
 def _describe(address: int) -> tuple[int, int]:

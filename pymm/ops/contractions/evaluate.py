@@ -1,9 +1,8 @@
 """Runs an expression on the user's arrays: whole on the device if it fits, else pair by pair, streaming."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from math import prod
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -12,11 +11,12 @@ from numpy.lib.stride_tricks import as_strided
 from pymm.devices.base import Device
 from pymm.errors import ConstraintError, OutOfMemoryError
 from pymm.kernels.split import Precision
+from pymm.ops import repeats
 from pymm.ops.array import DeviceArray
 from pymm.ops.contractions.expression import Expression
 from pymm.ops.contractions.lowering import FIRST_OPERAND, ONE, RESULT, ZERO, Destination, lower
 from pymm.ops.contractions.program import program_for
-from pymm.ops.interop import Operand, as_operand, empty_of_kind, on_device, restrided_of_kind
+from pymm.ops.interop import Operand, as_operand, models_among, new_result, on_device
 from pymm.ops.matmul import matmul
 from pymm.ops.ordering import ordered
 from pymm.ops.streaming import copies
@@ -52,13 +52,17 @@ def evaluate(
     out: Operand | None,
     layout: Layout,
     settings: Settings,
+    key: Hashable,
 ) -> Any:
-    """Fills `out`, or returns a new array of the same kind as the operands on the device, if any are."""
-    models = [each for each, operand in zip(given, operands, strict=True) if type(operand) is DeviceArray]
+    """Fills `out`, or returns a new array of the same kind as the operands on the device, if any are.
+
+    With a `key`, the next such call takes the short way.
+    """
+    models = models_among(given, operands)
     if out is None and not models:
         out = np.empty(expression.shape, expression.dtype, layout.order)
     try:
-        return _on_device(expression, operands, out, layout, settings, models)
+        return _on_device(expression, operands, out, layout, settings, models, key)
     except (OutOfMemoryError, _OverLimitError):
         if isinstance(out, DeviceArray) and not (out.c_contiguous or out.T.c_contiguous):
             raise
@@ -84,6 +88,7 @@ def _on_device(
     layout: Layout,
     settings: Settings,
     models: Sequence[Any] = (),
+    key: Hashable = None,
 ) -> Any:
     device, precision, limit, stream = settings
     if out is None:
@@ -108,9 +113,11 @@ def _on_device(
     if isinstance(target, np.ndarray):
         target = DeviceArray.packed_like(device, target)
     with ordered(device, [each.owner for each in (*inputs, target)], stream):
-        program.run(inputs, target)
-    if isinstance(result, np.ndarray):
-        copies.download(device, target.pointer, target.owner, result)
+        program.run([each.base_address for each in (*inputs, target)])
+    host = result if isinstance(result, np.ndarray) else None
+    if host is not None:
+        copies.download(device, target.pointer, host, operands)
+    repeats.remember(key, program.run, inputs, target, host)
     return result
 
 
@@ -127,14 +134,7 @@ def _new_destination(expression: Expression, layout: Layout) -> Destination:
 
 def _new_result(view: View, device: Device, models: Sequence[Any]) -> tuple[Any, Operand]:
     """What to return, and the same array as an operand."""
-    _, _, shape, strides, dtype = view
-    foreign = models and not any(type(model) is DeviceArray for model in models)
-    result = empty_of_kind(models[0], shape, dtype) if foreign else None
-    if result is None:
-        buffer = device.allocate(prod(shape) * dtype.itemsize)
-        result = DeviceArray(device, buffer.pointer, shape, strides, dtype, buffer)
-    elif strides != dense_strides(shape, dtype.itemsize):
-        result = restrided_of_kind(result, shape, strides)
+    result = new_result(models, device, view.shape, view.strides, view.dtype)
     return result, as_operand(result)
 
 

@@ -2,9 +2,9 @@
 
 import operator
 import warnings
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, zip_longest
 from typing import Any, Literal
 
 import numpy as np
@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 
 from pymm.devices import DeviceLike
 from pymm.kernels.split import Precision, check_precision
+from pymm.ops import repeats
 from pymm.ops.array import DeviceArray
 from pymm.ops.contractions.casting import Casting, working_dtype
 from pymm.ops.contractions.evaluate import Layout, Settings, evaluate
@@ -21,7 +22,14 @@ from pymm.ops.contractions.expression import Expression, express
 from pymm.ops.contractions.path import Optimize, read_optimize
 from pymm.ops.contractions.subscripts import parse, spare_labels, split_arguments
 from pymm.ops.contractions.tensor import Tensor, without
-from pymm.ops.interop import Operand, as_operand, common_device, restrided_of_kind, writable_operand
+from pymm.ops.interop import (
+    Operand,
+    as_operand,
+    common_device,
+    restrided_of_kind,
+    scalar_if_0d,
+    writable_operand,
+)
 from pymm.ops.rules import Shape, result_dtype
 from pymm.ops.streaming.limit import MemoryLimit, parse_limit
 from pymm.problem import DType, View, dense_strides
@@ -50,6 +58,12 @@ def einsum(
         precision, memory_limit, device, stream: as in `pymm.matmul`.
     """
     text, given = split_arguments(operands)
+    options = ("einsum", text, dtype, order, casting, optimize, precision, device)
+    # An unsafe cast may have a warning to give.
+    result, key = _attempt(options, given, out, casting == "unsafe" or None, memory_limit, stream)
+    if result is not None:
+        return scalar_if_0d(result) if out is None else out
+
     arrays = [as_operand(each) for each in given]
     target = None if out is None else writable_operand(out)
     expression = _einsum_expression(
@@ -70,8 +84,8 @@ def einsum(
     if target is None and expression.only_rearranges and dtype is None and not layout.firm:
         result = _rearranged(given[0], arrays[0], expression.terms[0], expression.output, expression.shape)
     else:
-        result = evaluate(expression, given, arrays, target, layout, settings)
-    return _scalar_if_0d(result) if out is None else out
+        result = evaluate(expression, given, arrays, target, layout, settings, key)
+    return scalar_if_0d(result) if out is None else out
 
 
 def tensordot(
@@ -85,23 +99,30 @@ def tensordot(
     stream: Any = None,
 ) -> Any:
     """Sums products over `axes`, by the rules of `numpy.tensordot`. The keywords are `pymm.matmul`'s."""
+    summed = _read_axes(axes)
+    result, key = _attempt(("tensordot", summed, precision, device), (a, b), None, memory_limit, stream)
+    if result is not None:
+        return result
     x, y = arrays = [as_operand(a), as_operand(b)]
-    expression = _tensordot_expression((x.shape, x.dtype), (y.shape, y.dtype), *_read_axes(axes))
+    expression = _tensordot_expression((x.shape, x.dtype), (y.shape, y.dtype), *summed)
     settings = _settings(arrays, precision, memory_limit, device, stream)
-    return evaluate(expression, (a, b), arrays, None, Layout(), settings)
+    return evaluate(expression, (a, b), arrays, None, Layout(), settings, key)
 
 
 def kron(
     a: Any, b: Any, *, memory_limit: MemoryLimit = None, device: DeviceLike = None, stream: Any = None
 ) -> Any:
     """The Kronecker product, by the rules of `numpy.kron`. The keywords are `pymm.matmul`'s."""
-    x, y = arrays = [as_operand(a), as_operand(b)]
-    expression, shape = _kron_expression((x.shape, x.dtype), (y.shape, y.dtype))
-    settings = _settings(arrays, "full", memory_limit, device, stream)
-    blocks = evaluate(expression, (a, b), arrays, None, Layout(), settings)
+    blocks, key = _attempt(("kron", device), (a, b), None, memory_limit, stream)
+    x, y = arrays = [a, b] if blocks is not None else [as_operand(a), as_operand(b)]
+    if blocks is None:
+        expression = _kron_expression((x.shape, x.dtype), (y.shape, y.dtype))
+        settings = _settings(arrays, "full", memory_limit, device, stream)
+        blocks = evaluate(expression, (a, b), arrays, None, Layout(), settings, key)
+    shape = _kron_shape(x.shape, y.shape)
     if isinstance(blocks, DeviceArray):
         return blocks.restrided(shape, dense_strides(shape, blocks.dtype.itemsize))
-    return _scalar_if_0d(blocks.reshape(shape))
+    return scalar_if_0d(blocks.reshape(shape))
 
 
 def transpose(a: Any, axes: Any = None) -> Any:
@@ -157,14 +178,24 @@ def _tensordot_expression(a: _Form, b: _Form, a_axes: Shape, b_axes: Shape) -> E
 
 
 @_remembered
-def _kron_expression(a: _Form, b: _Form) -> tuple[Expression, Shape]:
-    """An outer product with the axes of a and b taking turns, and the shape in which each two are one."""
+def _kron_expression(a: _Form, b: _Form) -> Expression:
+    """An outer product with the axes of a and b taking turns."""
     rank = max(len(a[0]), len(b[0]))
     labels, shapes = spare_labels(2 * rank), (a[0], b[0])
     terms = [labels[side::2][rank - len(shape) :] for side, shape in enumerate(shapes)]
     output = "".join(sorted(chain(*terms)))
-    merged = tuple(map(operator.mul, *((1,) * (rank - len(shape)) + shape for shape in shapes)))
-    return express(terms, output, shapes, result_dtype(a[1], b[1])), merged
+    return express(terms, output, shapes, result_dtype(a[1], b[1]))
+
+
+@_remembered
+def _kron_shape(a: Shape, b: Shape) -> Shape:
+    return tuple(x * y for x, y in zip_longest(a[::-1], b[::-1], fillvalue=1))[::-1]
+
+
+def _attempt(options: object, given: Sequence[Any], out: Any, *extras: object) -> tuple[Any, Hashable]:
+    """The short way, which is closed if any of `extras` is set."""
+    plain = given and extras.count(None) == len(extras)
+    return repeats.attempt(options, given, out) if plain else (None, None)
 
 
 def _read_axes(axes: Any) -> tuple[Shape, Shape]:
@@ -212,7 +243,3 @@ def _warn_of_lost_parts(arrays: Sequence[Operand], dtype: DType, out: Operand | 
 def _rearranged(given: Any, array: Operand, term: str, output: str, shape: Shape) -> Any:
     strides = Tensor.of(term, View(0, 0, array.shape, array.strides, array.dtype)).strides
     return restrided_of_kind(given, shape, tuple(strides.get(label, 0) for label in output))
-
-
-def _scalar_if_0d(result: Any) -> Any:
-    return result[()] if isinstance(result, np.ndarray) and not result.shape else result

@@ -56,11 +56,11 @@ class Program:
             live = {buffer: live[buffer] for buffer in live.keys() - spent}
             self._stages.append(_Stage(plan, request, (buffers[0], *buffers)[-OPERANDS:], made, spent))
 
-    def run(self, operands: Sequence[DeviceArray], result: DeviceArray) -> None:
+    def run(self, arrays: Sequence[int]) -> None:
+        """`arrays` holds the base address of each operand, and then the result's."""
         device, bases = self._device, self._bases.copy()
-        bases[self.result.buffer] = result.base_address
-        for buffer, operand in enumerate(operands, FIRST_OPERAND):
-            bases[buffer] = operand.base_address
+        bases[self.result.buffer] = arrays[-1]
+        bases[FIRST_OPERAND : FIRST_OPERAND + len(arrays) - 1] = arrays[:-1]
         held: dict[int, Buffer] = {}
         for plan, request, (a, b, c), made, spent in self._stages:
             for buffer, nbytes in made:

@@ -8,9 +8,9 @@ import numpy as np
 from pymm.devices.link import link_to
 from pymm.errors import ConstraintError, OutOfMemoryError
 from pymm.ops.array import DeviceArray
+from pymm.ops.interop import overlap
 from pymm.ops.streaming import whole
 from pymm.ops.streaming.job import Job
-from pymm.ops.streaming.overlap import overlap
 from pymm.ops.streaming.pipeline import Pipeline
 from pymm.ops.streaming.product import Product
 from pymm.ops.streaming.progress import Progress, reporting
@@ -36,8 +36,6 @@ def multiply(product: Product, limit: int | None, progress: Progress, key: Hasha
 
 
 def _in_blocks(product: Product, limit: int | None, progress: Progress) -> None:
-    with noted("allocation"):
-        link_to(product.device)  # the first use pins the ring
     out = product.c
     if not (overlap(out, product.a) or overlap(out, product.b)):
         _stream(product, *_prepare(product, limit), progress)

@@ -1,4 +1,4 @@
-"""Whether writing `out` block by block could change an input that is still to be read."""
+"""Whether writing to one numpy array could change another."""
 
 import os
 from typing import Any
@@ -6,16 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from pymm.ops.array import DeviceArray
-from pymm.ops.interop import Operand
 from pymm.ops.streaming.packing import Host
 
 _MAX_WORK: Any = 10**4  # the exact answer can take exponential time
 
 
-def overlap(x: Operand, y: Operand) -> bool:
-    if isinstance(x, DeviceArray) or isinstance(y, DeviceArray):
-        return isinstance(x, DeviceArray) and isinstance(y, DeviceArray) and x.overlaps(y)
+def overlap_on_host(x: Host, y: Host) -> bool:
     try:
         return np.shares_memory(x, y, _MAX_WORK) or _overlap_in_a_file(x, y)
     except np.exceptions.TooHardError:

@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 
 from pymm.devices.base import Buffer
-from pymm.devices.link import Direction, Mark, Transfer, link_to
+from pymm.devices.link import Direction, Mark, Parcel, Transfer, link_to
 from pymm.kernels.plan import Plan
 from pymm.ops.array import DeviceArray
 from pymm.ops.planning import plan_for
@@ -93,22 +93,23 @@ class Pipeline:
         """Wait for a step's kernel, and send home the block that it finished."""
         mark.wait()
         if finished is not None:
-            self._start("download", C, finished)
+            self._start("download", {C: finished})
         if report is not None:
             report(done, self._tiling.steps)
 
     def _fetch(self, step: Step) -> dict[int, _Slot]:
         """The slots that will hold a step's A and B. A new part takes the one that no kernel is reading."""
-        found = {}
+        found, missing = {}, {}
         for operand in (A, B):
             if slots := self._slots.get(operand):
                 part = self._job.part(operand, step)
                 if slots[0].part != part:
                     slots.rotate()
                 if slots[0].part != part:
-                    slots[0].part = part
-                    self._start("upload", operand, slots[0])
+                    slots[0].part, missing[operand] = part, slots[0]
                 found[operand] = slots[0]
+        if missing:
+            self._start("upload", missing)
         return found
 
     def _claim_block(self, step: Step) -> dict[int, _Slot]:
@@ -120,14 +121,20 @@ class Pipeline:
             slots[0].settle()  # the block that it held is safely home
             slots[0].part = self._job.part(C, step)
             if self._product.beta != 0:
-                self._start("upload", C, slots[0])
+                self._start("upload", {C: slots[0]})
         return {C: slots[0]}
 
-    def _start(self, direction: Direction, operand: int, slot: _Slot) -> None:
-        host = self._hosts[operand][tuple(slice(span.start, span.stop) for span in slot.part or ())]
-        slot.transfer = self._link.start(direction, in_packed_order(host), slot.pointer, slot.buffer)
+    def _start(self, direction: Direction, slots: dict[int, _Slot]) -> None:
+        """One transfer for them all, so that the link does not idle between them."""
+        parcels = []
+        for operand, slot in slots.items():
+            host = self._hosts[operand][tuple(slice(span.start, span.stop) for span in slot.part or ())]
+            parcels.append(Parcel(in_packed_order(host), slot.pointer))
+        transfer = self._link.start(direction, parcels, [slot.buffer for slot in slots.values()])
+        for slot in slots.values():
+            slot.transfer = transfer
         if self._spans is not None:
-            self._transfers.append(slot.transfer)
+            self._transfers.append(transfer)
 
     def _multiply(self, step: Step, slots: dict[int, _Slot]) -> None:
         job, alpha, beta = self._job, self._product.alpha, self._product.beta

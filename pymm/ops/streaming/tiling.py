@@ -41,9 +41,7 @@ def allocated(sizes: list[int]) -> int:
 
 def tiling_for(job: Job, limit: float) -> Tiling:
     """If nothing fits, the one that comes closest."""
-    kernel = job.request.kernel
-    # A user's template may have been edited since the last call.
-    return (_search.__wrapped__ if kernel is not None and kernel.template else _search)(job, limit)
+    return (_search.__wrapped__ if job.request.from_a_file else _search)(job, limit)
 
 
 @lru_cache(maxsize=256)
