@@ -36,6 +36,15 @@ __device__ Vector<T, WIDTH> load_vector(const T* aligned) {
     }
 }
 
+// As whole words, which the compiler does not cut into scalars.
+template <int WIDTH, class T>
+__device__ void store_vector(T* aligned, Vector<T, WIDTH> values) {
+    if constexpr (sizeof(values) == 16) __stwb((uint4*)aligned, same_bits<uint4>(values));
+    else if constexpr (sizeof(values) == 8) __stwb((uint2*)aligned, same_bits<uint2>(values));
+    else if constexpr (sizeof(values) == 4) __stwb((unsigned*)aligned, same_bits<unsigned>(values));
+    else *(Vector<T, WIDTH>*)aligned = values;
+}
+
 template <class T>
 struct Matrix {
     T* data;

@@ -19,6 +19,10 @@ struct alignas(16) Line {
         return 14 - (largest >= 0x00800000 ? int(largest >> 23) - 127 : -118 - __clz(largest));
     }
 
+    __device__ Line with(Line other) const {
+        return {max(largest, other.largest), nonzeros + other.nonzeros, faint + other.faint, flags | other.flags};
+    }
+
     __device__ void merge(Line part) {
         if (part.largest) atomicMax(&largest, part.largest);
         if (part.nonzeros) atomicAdd(&nonzeros, part.nonzeros);
@@ -27,11 +31,13 @@ struct alignas(16) Line {
     }
 };
 
+__device__ inline float power_of_two(int power) { return __int_as_float((127 + power) << 23); }
+
 // x * 2^power, in two steps since 2^power may itself lie outside float32's range.
 __device__ inline float scale(float x, int power) {
     power = max(power, -252);
     int half = power >> 1;
-    return x * __int_as_float((127 + half) << 23) * __int_as_float((127 + power - half) << 23);
+    return x * power_of_two(half) * power_of_two(power - half);
 }
 
 // A line as the product's epilogue needs it.
@@ -50,7 +56,8 @@ struct alignas(8) Verdict {
         if (!exact || line.nonzeros == 0) flags = Line::HAS_FRACTION;  // waives the test for whole numbers
     }
 
-    __device__ bool suspect() const { return !(least <= 0) || flags == Line::NEEDS_LOW_PIECE; }
+    // Where two lines that are not suspect meet, the sum needs no test, and one multiplication unscales it.
+    __device__ bool suspect() const { return !(least <= 0) || flags == Line::NEEDS_LOW_PIECE || abs(shift) > 63; }
 };
 
 __device__ inline float unscale(float sum, Verdict row, Verdict column) {

@@ -30,22 +30,22 @@ THOROUGH, QUICK = Effort(7, 0.02, 0.05), Effort(3, 0.002, 0)
 
 def time_on_gpu(gpu: "Gpu", runs: Sequence[Run], effort: Effort = THOROUGH) -> list[float]:
     """The median seconds a call, over bursts of back-to-back calls timed by CUDA events."""
-
-    def burst(run: Run, calls: int) -> float:
-        def work() -> None:
-            for _ in range(calls):
-                run()
-
-        run()  # the timed calls queue up behind this one
-        return gpu.time(work) / calls
-
-    counts = [min(_MAX_CALLS, 1 + int(effort.burst_seconds / burst(run, 1))) for run in runs]
+    counts = [min(_MAX_CALLS, 1 + int(effort.burst_seconds / time_burst(gpu, run, 1))) for run in runs]
     samples: list[list[float]] = [[] for _ in runs]
     for _ in range(effort.rounds):
         for run, calls, times in zip(runs, counts, samples, strict=True):
             time.sleep(effort.rest_seconds)
-            times.append(burst(run, calls))
+            times.append(time_burst(gpu, run, calls))
     return [statistics.median(times) for times in samples]
+
+
+def time_burst(gpu: "Gpu", run: Run, calls: int) -> float:
+    def work() -> None:
+        for _ in range(calls):
+            run()
+
+    run()  # the timed calls queue up behind this one
+    return gpu.time(work) / calls
 
 
 def copy_bandwidth(device: Device) -> float | None:

@@ -15,15 +15,17 @@ from pymm.kernels.hopper import TILE_M, HopperMatmul
 from pymm.kernels.plan import Argument, Plan
 from pymm.kernels.rendering import TEMPLATES, render
 from pymm.kernels.warp_tiles import MaskedWarpTiledMatmul, WarpTiledMatmul
-from pymm.problem import DType, Problem, View, ceil_div
+from pymm.problem import DType, Problem, View, ceil_div, power_of_two_from
 
 Precision = Literal["full", "tf32"]
 PRECISIONS = ("full", "tf32")
-MIN_K = 512  # below this, the pieces' own error is too large a share of what float32 may lose
+MIN_K = 64  # below this, the pieces' own error is too large a share of what float32 may lose
+_WHOLE_STAGES_FROM = 256  # below this, so is the tensor cores' truncation over a whole stage
 
 _HIGH, _LOW = 0, 1
 _LINE = np.dtype("V16")  # struct Line in cuda_src/split.cuh
-_PACK_WARPS, _PACK_VECTORS = 8, 8
+_PACK_THREADS, _PACK_VECTORS = 256, 8
+_FEWEST_LANES, _MOST_LANES = 4, 32  # four lanes store one sector
 _SMALLEST_NORMAL = 2.0**-14  # of float16
 _FAINT_DAMAGE = 2.0**-10  # a faint value is off by at most 2^-25, and its partner is under 2^15
 
@@ -97,6 +99,11 @@ class SplitMatmul(HopperMatmul):
         check_precision(self.precision)
         super()._settle_parameters()
 
+    def _variables(self, problem: Problem) -> dict[str, object]:
+        return super()._variables(problem) | {
+            "HALF_STAGES": self.pieces > 1 and problem.k < _WHOLE_STAGES_FROM
+        }
+
     def _plan_part(self, plan: Plan, problem: Problem) -> None:
         if not self.splits(problem.k):
             WarpTiledMatmul(self.element).launch(plan, problem)
@@ -145,23 +152,25 @@ class SplitMatmul(HopperMatmul):
         b = self._lay_out(plan, columns, columns.rows * self.parts, records.narrow(0, a_records, b_records))
 
         source = _pack_source(self.element, rows.row_major, columns.row_major, self.pieces)
-        geometry = Geometry((a.blocks + b.blocks, 1, 1), (32 * _PACK_WARPS, 1, 1))
+        geometry = Geometry((a.blocks + b.blocks, 1, 1), (_PACK_THREADS, 1, 1))
         plan.launch(source, "measure", geometry, a.argument, b.argument)
         plan.launch(source, "split", geometry, a.argument, b.argument, arguments.float32(faint_below))
         return a, b
 
     def _lay_out(self, plan: Plan, lines: View, real_lines: int, records: View) -> _Packed:
         values, real_k = lines.stored.distinct, lines.columns * self.parts
-        if lines.row_major:
-            shape, block = (real_lines, real_k), (_PACK_WARPS, 128 * _PACK_VECTORS)
-        else:
-            shape, block = (real_k, real_lines), (_PACK_WARPS * _PACK_VECTORS, 128)
+        shape = (real_lines, real_k) if lines.row_major else (real_k, real_lines)
+        share = (1, 4 * _PACK_VECTORS) if lines.row_major else (_PACK_VECTORS, 4)  # of a thread
+        lanes = min(max(power_of_two_from(ceil_div(shape[1], share[1])), _FEWEST_LANES), _MOST_LANES)
+        block = share[0] * _PACK_THREADS // lanes, share[1] * lanes
         high, plane_stride = tma.planes(plan, self.pieces, (*values.batch_shape, *shape), FLOAT16)
         records = records.reshaped((*values.batch_shape, 1, real_lines))
         blocks = high.tiles(*block)
         argument = arguments.joined(
             *map(arguments.matrices, (values, records, high)),
-            *map(arguments.int64, (plane_stride // FLOAT16.itemsize, blocks)),
+            arguments.int64(plane_stride // FLOAT16.itemsize),
+            *(arguments.divisor(ceil_div(shape[axis], block[axis])) for axis in (1, 0)),
+            *map(arguments.int32, (blocks, lanes.bit_length() - 1)),
         )
         high, records = high.broadcast(lines.batch_shape), records.broadcast(lines.batch_shape)
         return _Packed(high if lines.row_major else high.transposed, plane_stride, records, blocks, argument)
@@ -174,6 +183,7 @@ def _pack_source(dtype: DType, a_k_major: bool, b_k_major: bool, pieces: int) ->
         "B_K_MAJOR": b_k_major,
         "COMPLEX": dtype.kind == "c",
         "PIECES": pieces,
+        "THREADS": _PACK_THREADS,
         "VECTORS": _PACK_VECTORS,
     }
     return render(TEMPLATES / "split_pack.cu.j2", dtype, variables, hopper=True)

@@ -14,7 +14,7 @@ from pymm.problem import ALIGNMENT, Problem, View, ceil_div, power_of_two_from
 THREADS = 256
 _WARP = 32
 _MIN_TURNS = 2  # with fewer for each lane, adding up the lanes costs more than the loads
-_LONG_K = 32
+_SHORT_K, _LONG_K = 8, 32
 _WORTH_A_COPY = 2**23  # bytes of A
 _POWERS = tuple(2**power for power in range(9))
 
@@ -53,6 +53,10 @@ class ThinMatmul(StridedKernel):
         """The steps of K in one turn of a lane: one full vector."""
         return ALIGNMENT // self.element.itemsize
 
+    def takes_one_turn(self, problem: Problem) -> bool:
+        """Whether the kernel is built for just this K, which is so short that a loop would cost too much."""
+        return self.vectors and self.lanes == 1 and 0 < problem.k <= _SHORT_K
+
     def _geometry(self, problem: Problem) -> Geometry:
         return Geometry((ceil_div(problem.tiles(*self.tile) * self.lanes, THREADS), 1, 1), (THREADS, 1, 1))
 
@@ -89,18 +93,19 @@ class ThinMatmul(StridedKernel):
         wanted = properties.multiprocessors * THREADS * self._blocks_per_sm(rows, columns, unroll=1)
 
         fewest_lanes = 1
-        if problem.a.row_major and turns > 3:
+        if problem.a.row_major and turns > 3 and problem.k > _SHORT_K:
             # A warp should cover a run along K, for each job that shares those rows of A.
             sharers = ceil_div(problem.n, columns) * (ceil_div(problem.m, rows) if problem.m <= _WARP else 1)
             near = min(power_of_two_from(sharers), _WARP)
             fewest_lanes = max(1, min(_WARP // near, turns // (rows * columns // 4 or 1)))
         else:
-            narrow = jobs * 8 < wanted and self.walk(problem.a, rows) != "SCALARS"
+            narrow = jobs * 8 < wanted and self._walk(problem.a, rows, self.depth) != "SCALARS"
             near = min(power_of_two_from(jobs // problem.batch), 8 if narrow else _WARP)
         near = self.near or min(near, THREADS // (self.lanes or 1))
         # Enough lanes to fill the card. More if K is so long that adding up their sums costs little.
         plenty = turns // (_MIN_TURNS * max(4, rows * columns))
         lanes = max(fewest_lanes, min(wanted // jobs, turns // _MIN_TURNS), plenty)
+        lanes = 1 if problem.k <= _SHORT_K else lanes
         lanes = self.lanes or min(1 << lanes.bit_length() - 1, THREADS // near)
 
         # Slices cost a second launch, which only a long K repays.
@@ -109,12 +114,12 @@ class ThinMatmul(StridedKernel):
         return replace(self, rows=rows, columns=columns, lanes=lanes, near=near, slices=slices)
 
     def _patch(self, problem: Problem, properties: Properties) -> tuple[int, int]:
-        widest = 8 if sum_dtype(self.element).itemsize == 4 and problem.k > 8 else 4
-        if problem.k <= 4 and problem.n > widest:
-            widest = min(widest, self.depth)  # one vector, so that a warp's stores fill whole sectors
+        widest = 8 if sum_dtype(self.element).itemsize == 4 and problem.k > _SHORT_K else 4
+        if problem.k <= _SHORT_K and problem.n > widest:
+            widest = min(8, self.depth)  # one vector, so that a warp's stores fill whole sectors
         columns = self.columns or min(power_of_two_from(problem.n), widest)
         rows = 4
-        if problem.k <= 4 and problem.n >= _WARP * columns:
+        if problem.k <= _SHORT_K and problem.n >= _WARP * columns:
             rows = 8  # nearly all stores: large patches spread the cost of finding them
         elif problem.k <= 4 and problem.a.row_major:
             rows = 2
@@ -146,35 +151,65 @@ class ThinMatmul(StridedKernel):
         )
 
     def _variables(self, problem: Problem) -> dict[str, object]:
-        rows, columns = self.tile
-        walks = self.walk(problem.a, rows), self.walk(problem.b.transposed, columns)
-        # A vector takes 4 registers, but scalars take at least one each.
-        loaded = sum(
-            count * (max(4, self.depth) if walk == "SCALARS" else 4)
-            for count, walk in zip(self.tile, walks, strict=True)
-        )
-        turns = (problem.slice_depth or problem.k) // (self.depth * (self.lanes or 1))
-        unroll = 1 if turns < 4 or not self.vectors else 4 if loaded <= 20 else 2 if loaded <= 40 else 1
-        c, row_bytes = problem.c, columns * problem.c.dtype.itemsize
+        (rows, columns), (a_walk, b_walk) = self.tile, self.walks(problem)
         return {
-            "OUT": c_name(c.dtype),
+            "OUT": c_name(problem.c.dtype),
             "ROWS": rows,
             "COLUMNS": columns,
-            "DEPTH": self.depth,
+            "DEPTH": self._depth_for(problem),
             "THREADS": THREADS,
-            "UNROLL": unroll,
-            "BLOCKS_PER_SM": self._blocks_per_sm(rows, columns, unroll),
-            "C_VECTORS": self.vectors and row_bytes <= ALIGNMENT and c.rows_aligned(row_bytes),
-            "A_WALK": walks[0],
-            "B_WALK": walks[1],
+            "ONE_TURN": self.takes_one_turn(problem),
+            "UNROLL": self.unroll(problem),
+            "BLOCKS_PER_SM": self.resident_blocks(problem),
+            "SCALED": problem.scaled or not self.vectors,
+            "C_WIDTH": self.store_width(problem),
+            "A_WALK": a_walk,
+            "B_WALK": b_walk,
         }
 
-    def walk(self, lines: View, count: int) -> str:
-        """The template's `Walk` for a patch of `count` lines."""
+    def unroll(self, problem: Problem) -> int:
+        turns = (problem.slice_depth or problem.k) // (self.depth * (self.lanes or 1))
+        if turns < 4 or not self.vectors or self.takes_one_turn(problem):
+            return 1
+        loaded = self._loaded_registers(problem)
+        return 4 if loaded <= 20 else 2 if loaded <= 40 else 1
+
+    def resident_blocks(self, problem: Problem) -> int:
+        """How many blocks should fit on a multiprocessor."""
+        if self.takes_one_turn(problem):
+            row_of_sums = self.tile[1] * sum_dtype(self.element).itemsize // 4
+            return 4 if self._loaded_registers(problem) + row_of_sums <= 32 else 2
+        return self._blocks_per_sm(*self.tile, self.unroll(problem))
+
+    def _loaded_registers(self, problem: Problem) -> int:
+        """In one turn. Vectors are packed, but scalars take at least one each."""
+        depth, itemsize = self._depth_for(problem), self.element.itemsize
+        return sum(
+            ceil_div(count * depth * (max(4, itemsize) if walk == "SCALARS" else itemsize), 4)
+            for count, walk in zip(self.tile, self.walks(problem), strict=True)
+        )
+
+    def _depth_for(self, problem: Problem) -> int:
+        return problem.k if self.takes_one_turn(problem) else self.depth
+
+    def store_width(self, problem: Problem) -> int:
+        """Several vectors side by side leave gaps in a warp's stores, which only vectors of B repay."""
+        c, columns = problem.c, self.tile[1]
+        width = min(columns, ALIGNMENT // c.dtype.itemsize)
+        wanted = width == columns or self.walks(problem)[1] == "ACROSS_LINES"
+        whole = c.columns % width == 0 and c.rows_aligned(width * c.dtype.itemsize)
+        return width if self.vectors and wanted and whole else 1
+
+    def walks(self, problem: Problem) -> tuple[str, str]:
+        """The template's `Walk` for A and for B."""
+        (rows, columns), depth = self.tile, self._depth_for(problem)
+        return self._walk(problem.a, rows, depth), self._walk(problem.b.transposed, columns, depth)
+
+    def _walk(self, lines: View, count: int, depth: int) -> str:
         if not self.vectors:
             return "SCALARS"
         if lines.row_major:
-            return "ALONG_K" if has_vectors(lines, self.depth) else "SCALARS"
+            return "ALONG_K" if depth in _POWERS and has_vectors(lines, depth) else "SCALARS"
         return "ACROSS_LINES" if count > 1 and has_vectors(lines, count) else "SCALARS"
 
 

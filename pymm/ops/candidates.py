@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
+from math import prod
 
 from pymm.devices.base import MAX_GRID, Properties
 from pymm.kernels import tma
@@ -21,6 +22,7 @@ from pymm.problem import DType, Problem
 _WARP_TILES = {
     4: [
         (128, 128, 16, 8, 16),
+        (64, 128, 8, 4, 16),
         (64, 64, 16, 4, 8),
         (32, 32, 16, 4, 4),
         (128, 32, 16, 8, 4),
@@ -36,6 +38,7 @@ _DOUBLE_TILES = {
 _MMA_TILES = [(128, 128, 32), (64, 64, 64), (32, 32, 64), (16, 64, 64), (64, 16, 64)]
 _FAST_DOUBLES = ((8, 0), (9, 0), (10, 0))  # other cards have few double-precision units of either kind
 _THIN_SIDE, _THIN_K = 48, 32
+_THIN_SUM_BYTES = 256  # half of a thread's registers
 _LEAST_FOR_HOPPER = 2**22  # products
 
 
@@ -47,19 +50,31 @@ def candidates(
     if (min(m, n) <= _THIN_SIDE or k <= _THIN_K) and m * n <= MAX_GRID[0]:
         kind = Gemv if min(m, n) == 1 and k > _THIN_K else ThinMatmul
         thin = kind(dtype, slices=int(lean), may_copy=not lean)
-        yield thin.fitted(problem, properties)
+        yield from _patches(thin, problem, properties)
     for kernel in _portable(dtype, properties):
         if kernel.tile[0] <= max(32, 4 * m) and kernel.tile[1] <= max(32, 4 * n):
             yield from [kernel] if lean else _sliced(kernel, problem, properties.multiprocessors, (1, 3, 8))
     large = problem.batch * m * n * k >= _LEAST_FOR_HOPPER and max(m, n) > 32
-    large &= (
-        k >= 8 or dtype.kind not in "biu"
-    )  # rows of limbs are padded to 16, which would dwarf shorter ones
+    # Rows of limbs are padded to 16, which would dwarf shorter ones.
+    large &= k >= 8 or dtype.kind not in "biu"
     if properties.is_hopper and not lean and large and max(m, n, k) <= tma.MAX_SIZE:
         for hopper in _hopper(dtype, precision):
             fits = hopper.tile[1] < 2 * max(n, 128) and (hopper.cluster == 1 or m > TILE_M)
             if fits and (not isinstance(hopper, SplitMatmul) or hopper.splits(k)):
                 yield from _sliced(hopper, problem, properties.multiprocessors // hopper.cluster, (1, 3))
+
+
+def _patches(thin: ThinMatmul, problem: Problem, properties: Properties) -> Iterator[ThinMatmul]:
+    """The kernel as it fits itself, and with half and twice the rows or the columns."""
+    fitted, oriented = thin.fitted(problem, properties), thin.oriented(problem)
+    yield fitted
+    rows, columns = fitted.tile
+    for tile in ((rows // 2, columns), (2 * rows, columns), (rows, columns // 2), (rows, 2 * columns)):
+        fits = all(
+            1 <= side <= 8 and side < 2 * size for side, size in zip(tile, oriented.c.shape[-2:], strict=True)
+        )
+        if fits and prod(tile) * sum_dtype(thin.element).itemsize <= _THIN_SUM_BYTES:
+            yield replace(thin, rows=tile[0], columns=tile[1]).fitted(problem, properties)
 
 
 def _sliced(

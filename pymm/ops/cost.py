@@ -1,7 +1,7 @@
 """A rough model of how long a kernel takes, good enough to rank the candidates for one problem.
 
 Three things can limit a kernel: the instructions that its busiest SM must issue, the waits that no other
-block covers, and memory. `usage` counts what a kernel does, and `_PRICES` turns the counts into time.
+block covers, and memory. `usage` counts what a kernel does, and `PRICES` turns the counts into time.
 """
 
 from math import prod
@@ -23,7 +23,7 @@ from pymm.problem import ALIGNMENT, Problem, View, ceil_div
 
 
 class Usage(NamedTuple):
-    """Counts for the busiest SM, or, in `_PRICES`, the picoseconds that one of each costs."""
+    """Counts for the busiest SM, or, in `PRICES`, the picoseconds that one of each costs."""
 
     products: float  # multiply-adds, weighted by type
     reads: float  # bytes from shared memory or other lanes
@@ -39,17 +39,17 @@ class Usage(NamedTuple):
     launches: float
 
 
-# Least-squares fits to the times of about 10,000 launches on 1,100 random problems, on an H100.
-_PRICES = {
+# From `python -m pymm.benchmark.calibration` on an H200.
+PRICES = {
     "warp": Usage(4.9, 0.85, 4.9, 0.6, 24, 120, 54, 390000, 69000, 50, 23, 3.2e6),
     "mma": Usage(0.84, 0.17, 7.3, 43, 110, 340, 44, 400000, 26000, 43, 33, 2.8e6),
     "double": Usage(1.6, 0.054, 7.3, 62, 42, 390, 46, 150000, 50000, 39, 5.6, 2.9e6),
     "thin": Usage(5.2, 9.5, 6.6, 60, 38, 280, 420, 180000, 44000, 42, 420, 3e6),
+    "short": Usage(5.2, 9.5, 6.6, 60, 20, 100, 220, 180000, 44000, 42, 420, 3e6),
     "hopper": Usage(430, 1.4, 1.6, 0, 18, 170, 51000, 220000, 2.9e6, 46, 52, 2.9e6),
     "split": Usage(190, 4.5, 3.9, 0, 18, 370, 2.4e6, 280000, 2.9e6, 69, 47, 3.3e6),
     "limbs": Usage(23, 8.9, 0.75, 0, 17, 150, 740000, 240000, 530000, 51, 83, 3.7e6),
 }
-_PRICES["gemv"] = _PRICES["thin"]
 _BLEND = 2.0  # limits that are about equal add up to more than either, but less than both
 _LOADS_A_WAIT = 32
 _HOST_MICROSECONDS, _HOST_PER_LAUNCH = 4.0, 4.5
@@ -65,7 +65,7 @@ _SCALAR_WORK = {
 
 def microseconds(kernel: SlicedKernel, problem: Problem, properties: Properties) -> float:
     counts = usage(kernel, problem, properties)
-    gpu = priced(counts, _PRICES[kernel.name])
+    gpu = priced(counts, PRICES[family(kernel, problem)])
     host = _HOST_MICROSECONDS + _HOST_PER_LAUNCH * counts.launches
     # In a loop the slower of the two sets the pace; for one call, both count.
     return max(gpu, host) + min(gpu, host) / 4
@@ -74,15 +74,23 @@ def microseconds(kernel: SlicedKernel, problem: Problem, properties: Properties)
 def hidden_by_the_host(kernel: SlicedKernel, problem: Problem, properties: Properties) -> bool:
     """Whether the GPU is done sooner than Python can make a call of one launch."""
     return (
-        priced(usage(kernel, problem, properties), _PRICES[kernel.name])
+        priced(usage(kernel, problem, properties), PRICES[family(kernel, problem)])
         <= _HOST_MICROSECONDS + _HOST_PER_LAUNCH
     )
+
+
+def family(kernel: SlicedKernel, problem: Problem) -> str:
+    """The kernels of one family share their prices."""
+    if isinstance(kernel, ThinMatmul):
+        return "short" if kernel.takes_one_turn(problem) else "thin"
+    return kernel.name
 
 
 def priced(counts: Usage, prices: Usage) -> float:
     costs = Usage(*(count * price / 1e6 for count, price in zip(counts, prices, strict=True)))
     limits = (sum(costs[:7]), costs.steps + costs.rounds, costs.memory)
-    return float(sum(limit**_BLEND for limit in limits) ** (1 / _BLEND)) + costs.packing + costs.launches
+    blended: float = sum(limit**_BLEND for limit in limits) ** (1 / _BLEND)
+    return blended + costs.packing + costs.launches
 
 
 def usage(kernel: SlicedKernel, problem: Problem, properties: Properties) -> Usage:
@@ -135,20 +143,22 @@ def _tiled(
 def _thin(kernel: ThinMatmul, problem: Problem, depth: int, slices: int, sms: int) -> Usage:
     blocks = ceil_div(problem.tiles(*kernel.tile) * slices * kernel.lanes, THREADS * sms)
     threads, elements, itemsize = blocks * THREADS, prod(kernel.tile), kernel.element.itemsize
-    k = ceil_div(depth, kernel.lanes)
-    operands = zip(kernel.tile, (problem.a, problem.b.transposed), strict=True)
-    in_vectors = sum(count for count, lines in operands if kernel.walk(lines, count) != "SCALARS")
+    k, rounds = ceil_div(depth, kernel.lanes), ceil_div(blocks, kernel.resident_blocks(problem))
+    operands = zip(kernel.tile, kernel.walks(problem), strict=True)
+    in_vectors = sum(count for count, walk in operands if walk != "SCALARS")
     # Without a lane for each sector of a row of A, a warp's loads are spread over many cache lines.
     spread = 2 if problem.a.row_major and kernel.lanes * kernel.near < 32 and depth > 4 * kernel.depth else 1
+    stored = threads // kernel.lanes * elements
+    waits = 1 if kernel.takes_one_turn(problem) else k // kernel.depth + k % kernel.depth
     return Usage(
         threads * k * elements * _work(kernel),
         threads * elements * (kernel.lanes.bit_length() - 1) * max(itemsize, 4),
         threads * k * in_vectors * itemsize * spread,
         threads * k * (sum(kernel.tile) - in_vectors) * spread,
-        *_stores(problem.c, threads // kernel.lanes * elements),
+        *((stored * problem.c.dtype.itemsize, 0) if kernel.store_width(problem) > 1 else (0, stored)),
         threads,
-        ceil_div(blocks, 3) * (k // kernel.depth + k % kernel.depth),
-        ceil_div(blocks, 3),
+        rounds * waits,
+        rounds,
         memory=0,
         packing=0,
         launches=1 + kernel.turns_b(problem),

@@ -11,7 +11,6 @@ from cuda.bindings import driver
 
 from pymm.errors import KernelError, OutOfMemoryError, SetupError
 
-DEFAULT_STREAM = driver.CUstream(0)
 FORK_CURE = 'CUDA does not survive a fork: start processes with multiprocessing.get_context("spawn").'
 _FAULTS = ("illegal", "misaligned", "launch failure", "assert", "invalid program counter", "timed out")
 

@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self, get_args
 
 import numpy as np
+import pycuda.driver as pycuda
 from cuda.bindings import driver
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from pymm.devices.copiers import Copier, thread_count
 from pymm.devices.courier import Courier, Errand
-from pymm.devices.gpu.context import DEFAULT_STREAM, Context, checked
+from pymm.devices.gpu.context import Context, checked, keep_forever
 from pymm.devices.gpu.device import Gpu
 from pymm.devices.link import Direction, Parcel, Transfer
 from pymm.devices.ring import SLOTS, Ring
@@ -51,31 +52,27 @@ class Event:
 class CopyChannel:
     """A ring's `Channel`. It needs the context current."""
 
-    def __init__(self, side_stream: driver.CUstream) -> None:
+    def __init__(self, side_stream: pycuda.Stream) -> None:
         self._side_stream, self._busy = side_stream, False
-        self._event = checked(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        self._event = keep_forever(pycuda.Event(pycuda.event_flags.DISABLE_TIMING))
 
     def start(self, direction: Direction, pinned: NDArray[Any], pointer: int, in_turn: bool) -> None:
-        stream, self._busy = DEFAULT_STREAM if in_turn else self._side_stream, True
-        sides = [(pinned.ctypes.data, pinned.strides[0]), (pointer, pinned.shape[-1] * pinned.itemsize)]
-        (source, source_pitch), (target, target_pitch) = sides if direction == "upload" else reversed(sides)
+        stream, self._busy = None if in_turn else self._side_stream, True
         try:
-            if pinned.ndim == 1:
-                checked(driver.cuMemcpyAsync(target, source, pinned.nbytes, stream))
+            if pinned.ndim > 1:
+                _copy_rows(direction, pinned, pointer, stream.handle if stream else 0)
+            elif direction == "upload":
+                pycuda.memcpy_htod_async(pointer, pinned.view(np.uint8), stream)
             else:
-                rows = driver.CUDA_MEMCPY2D()
-                rows.srcMemoryType = rows.dstMemoryType = driver.CUmemorytype.CU_MEMORYTYPE_UNIFIED
-                rows.srcDevice, rows.srcPitch = source, source_pitch
-                rows.dstDevice, rows.dstPitch = target, target_pitch
-                rows.Height, rows.WidthInBytes = len(pinned), sides[1][1]
-                checked(driver.cuMemcpy2DAsync(rows, stream))
+                pycuda.memcpy_dtoh_async(pinned.view(np.uint8), pointer, stream)
         finally:  # Ctrl-C may come just after the copy is queued
-            checked(driver.cuEventRecord(self._event, stream))
+            self._event.record(stream)
 
     def wait(self) -> None:
-        if self._busy:
-            checked(driver.cuEventSynchronize(self._event))
-            self._busy = False
+        # Asking keeps Python's lock, which after a wait must be won back from the copiers.
+        if self._busy and not self._event.query():
+            self._event.synchronize()
+        self._busy = False
 
 
 class GpuLink:
@@ -132,8 +129,19 @@ class GpuLink:
 
 def _new_channels() -> list[CopyChannel]:
     """They share one stream that does not wait for kernels, so that chunks arrive in order."""
-    stream = checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+    stream = keep_forever(pycuda.Stream(int(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)))
     return [CopyChannel(stream) for _ in range(SLOTS)]
+
+
+def _copy_rows(direction: Direction, pinned: NDArray[Any], pointer: int, stream: int) -> None:
+    rows, row_bytes = driver.CUDA_MEMCPY2D(), pinned.shape[1] * pinned.itemsize
+    sides = [(pinned.ctypes.data, pinned.strides[0]), (pointer, row_bytes)]
+    (rows.srcDevice, rows.srcPitch), (rows.dstDevice, rows.dstPitch) = (
+        sides if direction == "upload" else reversed(sides)
+    )
+    rows.srcMemoryType = rows.dstMemoryType = driver.CUmemorytype.CU_MEMORYTYPE_UNIFIED
+    rows.Height, rows.WidthInBytes = len(pinned), row_bytes
+    checked(driver.cuMemcpy2DAsync(rows, stream))
 
 
 def _describe(address: int) -> tuple[int, int]:

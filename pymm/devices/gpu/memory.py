@@ -10,9 +10,10 @@ from contextlib import suppress
 
 from cuda.bindings import driver
 
-from pymm.devices.gpu.context import DEFAULT_STREAM, Context, checked
+from pymm.devices.gpu.context import Context, checked
 from pymm.errors import OutOfMemoryError
 
+_DEFAULT_STREAM = driver.CUstream(0)
 # A call to the driver costs as much as a small product, so small buffers are kept at hand, by exact size.
 _SPARE_LARGEST, _SPARE_BUDGET = 32 * 2**20, 256 * 2**20
 _SPARE_COUNT, _SPARES_OF_A_SIZE = 1024, 4
@@ -42,7 +43,7 @@ class Pool:
                 self.free_spares()
         with self._context:
             for _attempt in range(2 if nbytes <= self._total_bytes else 0):
-                status, pointer = driver.cuMemAllocFromPoolAsync(max(nbytes, 1), self._pool, DEFAULT_STREAM)
+                status, pointer = driver.cuMemAllocFromPoolAsync(max(nbytes, 1), self._pool, _DEFAULT_STREAM)
                 if status != driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
                     checked((status,))
                     if nbytes <= _SPARE_LARGEST:
@@ -75,7 +76,7 @@ class Pool:
             return  # the memory is the parent's
         with self._context:
             # After a kernel fault this fails too, and the fault is reported by whichever call comes next.
-            driver.cuMemFreeAsync(pointer, DEFAULT_STREAM)
+            driver.cuMemFreeAsync(pointer, _DEFAULT_STREAM)
 
     def used_bytes(self) -> int:
         self.free_spares()

@@ -9,7 +9,7 @@ from pymm.devices.link import Direction, Parcel, copy_now, link_to
 from pymm.ops.streaming.overlap import overlap_on_host
 from pymm.ops.streaming.packing import Host, in_packed_order
 
-_LINK_FROM_BYTES = 3 * 2**20  # below this, the driver's own copy is done before the ring's threads are awake
+_LINK_FROM_BYTES = 4 * 2**20  # below this, the driver's own copy is done before the ring's threads are awake
 
 
 def upload(device: Device, *pairs: tuple[Buffer, Host]) -> None:

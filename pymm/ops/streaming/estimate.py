@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pymm.kernels.split import MIN_K
 from pymm.ops.streaming.job import A, B, C, Job
 
 Numbers = NDArray[np.float64]
@@ -20,7 +19,7 @@ _HOPPER_RATE, _OTHER_RATE = 640e9, 150e9  # float32 multiply-adds a second, on o
 _LEAN_SLOWDOWN = 4
 _STEP_SECONDS = 1e-3  # Python, launches and waking threads
 _PATIENCE_SECONDS = 0.1  # a running kernel cannot be interrupted
-_TILE = 128
+_TILE, _SHALLOW = 128, 512  # shallower panels leave the tensor cores waiting for stores
 _ROW_TOLL = 512  # to start on a new row of a host array costs as much as copying this many bytes
 _THRIFT = 0.1  # even hidden transfers count a little: the arrays may lie on a disk
 
@@ -63,7 +62,7 @@ def seconds(job: Job, lengths: Sequence[Numbers], lean: NDArray[Any]) -> Numbers
 def _kernel_seconds(job: Job, lengths: Sequence[Numbers], lean: NDArray[Any]) -> Numbers:
     card, depth = job.request.properties, lengths[-1]
     rate = (_HOPPER_RATE if card.is_hopper else _OTHER_RATE) * (4 / job.request.dtype.itemsize) ** 2
-    slow = lean | (depth < min(MIN_K, job.sizes[-1]))
+    slow = lean | (depth < min(_SHALLOW, job.sizes[-1]))
     # A block with less than a tile for each multiprocessor leaves some idle.
     elements = _product(lengths[:-1], like=depth)
     busy = np.clip(elements / _TILE**2, 1, card.multiprocessors)

@@ -11,7 +11,7 @@ from pymm.ops.streaming import copies
 from pymm.ops.streaming.product import Product
 from pymm.ops.streaming.spans import listener
 
-_SMALL_BYTES = 256 * 2**20  # too little to gain from overlap
+_SMALL_BYTES = 512 * 2**20  # too little to gain from overlap
 
 
 def suffices(product: Product) -> bool:
