@@ -97,7 +97,7 @@ def prices_from(samples: Sequence[Sample], properties: Properties) -> dict[str, 
         name: fit(
             [cost.usage(kernel, case.problem, properties) for case, kernel, _ in members],
             [microseconds for _, _, microseconds in members],
-            [(best[case] / microseconds) ** 0.75 for case, _, microseconds in members],
+            [(best[case] / microseconds) ** 0.25 for case, _, microseconds in members],
         )
         for name, members in sorted(families.items())
     }

@@ -20,8 +20,8 @@ from pymm.problem import View, ceil_div, merge_axes, power_of_two_from, round_up
 
 SLOTS, BUFFER_BYTES = 24, 4 * 2**20
 _IN_THE_DEVICES_HANDS = 4  # chunks; the copiers may have all the others
-_WAKING_BYTES = 2**19  # what a core copies in the time that it takes to set another to work
-_CHUNKS_A_THREAD = 2  # at least, so that the device has work before the copiers are done
+_WAKING_BYTES = 2**18  # what a core copies in the time that it takes to set another to work
+_CHUNKS_A_THREAD = {"upload": 2, "download": 1}  # with one, the device would idle until the copiers were done
 _PAGE = 4096
 _PINNED_CHUNK = 32 * 2**20
 _MAX_PITCH = 2**31 - 1  # between the rows of one copy
@@ -109,14 +109,10 @@ class Ring:
 
     def _move_staged(self, parcels: list[Parcel], in_turn: bool, stopped: Callable[[], bool]) -> None:
         # Each further thread saves less, but costs as much to wake. So the best count is a square root.
-        nbytes = sum(host.nbytes for host, _ in parcels)
-        copiers = self._copiers[: max(round(sqrt(nbytes / _WAKING_BYTES)), 1)]
-        chunks = _chunks(
-            parcels,
-            min(round_up(ceil_div(nbytes, _CHUNKS_A_THREAD * len(copiers)), _PAGE), BUFFER_BYTES),
-            stopped,
-        )
-        jobs = zip(chunks, cycle(self._slots), cycle(copiers))
+        nbytes, rounds = sum(host.nbytes for host, _ in parcels), _CHUNKS_A_THREAD[self._direction]
+        copiers = self._copiers[: max(round(sqrt(nbytes / (rounds * _WAKING_BYTES))), 1)]
+        chunk_bytes = min(round_up(ceil_div(nbytes, rounds * len(copiers)), _PAGE), BUFFER_BYTES)
+        jobs = zip(_chunks(parcels, chunk_bytes, stopped), cycle(self._slots), cycle(copiers))
         if self._direction == "upload":
             self._upload(jobs, in_turn)
         else:

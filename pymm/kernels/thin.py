@@ -15,6 +15,7 @@ THREADS = 256
 _WARP = 32
 _MIN_TURNS = 2  # with fewer for each lane, adding up the lanes costs more than the loads
 _SHORT_K, _LONG_K = 8, 32
+_PATCH_REGISTERS = 96  # of the 128 that a thread may have
 _WORTH_A_COPY = 2**23  # bytes of A
 _POWERS = tuple(2**power for power in range(9))
 
@@ -180,6 +181,15 @@ class ThinMatmul(StridedKernel):
             row_of_sums = self.tile[1] * sum_dtype(self.element).itemsize // 4
             return 4 if self._loaded_registers(problem) + row_of_sums <= 32 else 2
         return self._blocks_per_sm(*self.tile, self.unroll(problem))
+
+    def is_sound(self, problem: Problem) -> bool:
+        """Whether the patch fits in the registers, or for a short K, whether stores fill whole sectors."""
+        (rows, columns), sum_bytes = self.tile, sum_dtype(self.element).itemsize
+        if self.takes_one_turn(problem):
+            side_by_side = self.walks(problem)[1] == "ACROSS_LINES"
+            gaps = side_by_side and columns * problem.c.dtype.itemsize > ALIGNMENT
+            return rows * columns * sum_bytes <= 256 and not gaps
+        return rows * columns * sum_bytes // 4 + self._loaded_registers(problem) <= _PATCH_REGISTERS
 
     def _loaded_registers(self, problem: Problem) -> int:
         """In one turn. Vectors are packed, but scalars take at least one each."""

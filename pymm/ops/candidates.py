@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
-from math import prod
 
 from pymm.devices.base import MAX_GRID, Properties
 from pymm.kernels import tma
@@ -38,7 +37,6 @@ _DOUBLE_TILES = {
 _MMA_TILES = [(128, 128, 32), (64, 64, 64), (32, 32, 64), (16, 64, 64), (64, 16, 64)]
 _FAST_DOUBLES = ((8, 0), (9, 0), (10, 0))  # other cards have few double-precision units of either kind
 _THIN_SIDE, _THIN_K = 48, 32
-_THIN_SUM_BYTES = 256  # half of a thread's registers
 _LEAST_FOR_HOPPER = 2**22  # products
 
 
@@ -73,8 +71,10 @@ def _patches(thin: ThinMatmul, problem: Problem, properties: Properties) -> Iter
         fits = all(
             1 <= side <= 8 and side < 2 * size for side, size in zip(tile, oriented.c.shape[-2:], strict=True)
         )
-        if fits and prod(tile) * sum_dtype(thin.element).itemsize <= _THIN_SUM_BYTES:
-            yield replace(thin, rows=tile[0], columns=tile[1]).fitted(problem, properties)
+        if fits:
+            other = replace(thin, rows=tile[0], columns=tile[1]).fitted(problem, properties)
+            if other.is_sound(oriented):
+                yield other
 
 
 def _sliced(

@@ -34,6 +34,8 @@ class Usage(NamedTuple):
     starts: float  # threads that start, or for persistent blocks, tiles
     steps: float  # waits for memory that follow one another
     rounds: float  # blocks that follow one another
+    chain: float  # multiply-adds that follow one another in a thread
+    trail: float  # stores, likewise
     memory: float  # this SM's share of the bytes that cross the memory bus
     packing: float  # the same for the passes before and after the product
     launches: float
@@ -41,14 +43,15 @@ class Usage(NamedTuple):
 
 # From `python -m pymm.benchmark.calibration` on an H200.
 PRICES = {
-    "warp": Usage(4.9, 0.85, 4.9, 0.6, 24, 120, 54, 390000, 69000, 50, 23, 3.2e6),
-    "mma": Usage(0.84, 0.17, 7.3, 43, 110, 340, 44, 400000, 26000, 43, 33, 2.8e6),
-    "double": Usage(1.6, 0.054, 7.3, 62, 42, 390, 46, 150000, 50000, 39, 5.6, 2.9e6),
-    "thin": Usage(5.2, 9.5, 6.6, 60, 38, 280, 420, 180000, 44000, 42, 420, 3e6),
-    "short": Usage(5.2, 9.5, 6.6, 60, 20, 100, 220, 180000, 44000, 42, 420, 3e6),
-    "hopper": Usage(430, 1.4, 1.6, 0, 18, 170, 51000, 220000, 2.9e6, 46, 52, 2.9e6),
-    "split": Usage(190, 4.5, 3.9, 0, 18, 370, 2.4e6, 280000, 2.9e6, 69, 47, 3.3e6),
-    "limbs": Usage(23, 8.9, 0.75, 0, 17, 150, 740000, 240000, 530000, 51, 83, 3.7e6),
+    "double": Usage(1, 0.1, 9.1, 86, 37, 430, 36, 110000, 23000, 200, 5000, 28, 15, 2.6e6),
+    "hopper": Usage(480, 0.36, 0.32, 0, 15, 130, 170000, 190000, 2e6, 0, 0, 39, 42, 3.6e6),
+    "limbs": Usage(8.4, 6, 4, 0, 60, 230, 1.3e6, 100000, 5e6, 0, 0, 39, 59, 2.8e6),
+    "mma": Usage(0.091, 1.8, 9.2, 53, 72, 300, 160, 330000, 63000, 83, 27000, 34, 60, 2.5e6),
+    "short": Usage(3.9, 0, 1.9, 37, 5, 89, 400, 55000, 55000, 1800, 12000, 28, 0, 2.7e6),
+    "split": Usage(250, 5.8, 1.2, 0, 2.6, 98, 3.4e6, 110000, 1.7e6, 0, 0, 42, 39, 3.4e6),
+    "thin": Usage(4.4, 4.8, 6.5, 35, 0.81, 200, 500, 180000, 41000, 1400, 7300, 29, 250, 2.9e6),
+    "warp": Usage(1.9, 3.1, 2, 17, 13, 150, 65, 220000, 220000, 530, 11000, 31, 77, 2.3e6),
+    "wide warp": Usage(3.7, 1.5, 17, 99, 17, 190, 210, 70000, 270000, 730, 9400, 43, 41, 2.8e6),
 }
 _BLEND = 2.0  # limits that are about equal add up to more than either, but less than both
 _LOADS_A_WAIT = 32
@@ -83,12 +86,13 @@ def family(kernel: SlicedKernel, problem: Problem) -> str:
     """The kernels of one family share their prices."""
     if isinstance(kernel, ThinMatmul):
         return "short" if kernel.takes_one_turn(problem) else "thin"
-    return kernel.name
+    wide = isinstance(kernel, WarpTiledMatmul) and kernel.element.itemsize > 4
+    return "wide warp" if wide else kernel.name
 
 
 def priced(counts: Usage, prices: Usage) -> float:
     costs = Usage(*(count * price / 1e6 for count, price in zip(counts, prices, strict=True)))
-    limits = (sum(costs[:7]), costs.steps + costs.rounds, costs.memory)
+    limits = (sum(costs[:7]), sum(costs[7:11]), costs.memory)
     blended: float = sum(limit**_BLEND for limit in limits) ** (1 / _BLEND)
     return blended + costs.packing + costs.launches
 
@@ -120,6 +124,7 @@ def _tiled(
 ) -> Usage:
     blocks, steps = ceil_div(problem.tiles(*kernel.tile) * slices, sms), ceil_div(depth, kernel.depth)
     k, elements, itemsize = steps * kernel.depth, prod(kernel.tile), kernel.element.itemsize
+    rounds = ceil_div(blocks, kernel.blocks_per_sm)
     patch = (kernel.thread_m, kernel.thread_n) if isinstance(kernel, WarpTiledMatmul) else kernel.warp_tile
     operands = zip(kernel.tile, (problem.a, problem.b.transposed), strict=True)
     in_vectors = sum(count for count, lines in operands if has_vectors(lines, kernel.width))
@@ -132,8 +137,10 @@ def _tiled(
         blocks * k * (sum(kernel.tile) - in_vectors),
         *_stores(problem.c, blocks * elements),
         blocks * kernel.threads,
-        ceil_div(blocks, kernel.blocks_per_sm) * waits,
-        ceil_div(blocks, kernel.blocks_per_sm),
+        rounds * waits,
+        rounds,
+        rounds * k * elements * _work(kernel) / kernel.threads,
+        rounds * sum(_stores(problem.c, elements)) / kernel.threads,
         memory=0,
         packing=0,
         launches=1,
@@ -159,6 +166,8 @@ def _thin(kernel: ThinMatmul, problem: Problem, depth: int, slices: int, sms: in
         threads,
         rounds * waits,
         rounds,
+        rounds * k * (elements * _work(kernel) + sum(kernel.tile) - in_vectors),
+        rounds * elements * kernel.lanes.bit_length(),
         memory=0,
         packing=0,
         launches=1 + kernel.turns_b(problem),
@@ -186,6 +195,8 @@ def _hopper(kernel: HopperMatmul, problem: Problem, depth: int, slices: int, sms
         waves,
         waves * stages,
         1,
+        chain=0,
+        trail=0,
         memory=0,
         packing=packing,
         launches=launches,
