@@ -1,7 +1,7 @@
 """Matrix multiplication in CUDA C that you can read, change and run with or without a GPU."""
 
 from importlib import import_module
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from pymm.errors import (
     CompileError,
@@ -27,9 +27,14 @@ from pymm.ops.contractions.functions import einsum, kron, tensordot, transpose
 from pymm.ops.interop import asarray
 from pymm.ops.matmul import matmul
 from pymm.ops.raw import RawKernel
-from pymm.teaching.check import check
-from pymm.teaching.profile import profile
-from pymm.teaching.timeline import Timeline
+
+if TYPE_CHECKING:
+    from pymm.teaching.check import check
+    from pymm.teaching.profile import profile
+    from pymm.teaching.timeline import Timeline
+
+# A script that only multiplies need not wait for these to load. Nor for Dask, which is optional.
+_AT_FIRST_USE = {"check": "teaching.check", "profile": "teaching.profile", "Timeline": "teaching.timeline"}
 
 __all__ = [
     "CompileError",
@@ -64,8 +69,13 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
-    """`pymm.dask` is imported at its first use, since Dask is optional and slow to load."""
-    if name != "dask":
+def __getattr__(name: str) -> Any:
+    if name == "dask":
+        return import_module("pymm.dask")
+    if name not in _AT_FIRST_USE:
         raise AttributeError(f"module 'pymm' has no attribute {name!r}")
-    return import_module("pymm.dask")
+    return getattr(import_module(f"pymm.{_AT_FIRST_USE[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -11,13 +11,15 @@ from pymm.ops.planning import Request, plan_for
 SPLIT = pymm.SplitMatmul()
 
 
-@pytest.fixture(params=[0, 1])
+@pytest.fixture(
+    params=[(40, 136, 64), (40, 136, 512), (700, 900, 64), (700, 900, 255), (700, 900, 2051)], ids=str
+)
 def shape(request, device):
     if obstacle := SPLIT.obstacle(device.properties):
         pytest.skip(obstacle)
-    if device.properties.emulated and request.param:
-        pytest.skip("only the GPU takes the larger shape")
-    return [(40, 136, 512), (700, 900, 2051)][request.param]
+    if device.properties.emulated and request.param[0] > 40:
+        pytest.skip("only the GPU takes the larger shapes")
+    return request.param
 
 
 def redone_share(a, b, device):
@@ -50,11 +52,31 @@ def test_every_element_is_within_the_classical_bound(device, shape, name):
     assert np.all(np.abs(result[finite] - exact[finite]) <= bound[finite])
 
 
+@pytest.mark.parametrize("lead", [1, 1.4140625, 2 - 2**-10])
+def test_what_the_tensor_cores_truncate_is_within_its_share_of_the_bound(device, shape, lead):
+    """Each short sum has one large product, beside which the others lose their low bits, or all of them."""
+    m, n, k = shape
+    rng, run, share = np.random.default_rng(6), *((32, 22) if k < 256 else (64, 43))
+    a, b = (np.exp2(rng.uniform(-14, -9, (lines, 1))).astype(np.float16).repeat(k, 1) for lines in (m, n))
+    a[:, ::run] = b[:, ::run] = lead
+    exact = a.astype(float) @ b.T.astype(float)
+    result = SPLIT(np.float32(a), np.float32(b.T), device=device)
+    assert np.max(np.abs(result - exact) / exact) <= (share + k / run) * 2.0**-24
+
+
+def test_scaling_lines_by_powers_of_two_changes_no_bit(device, shape):
+    a, b = operands(*shape)
+    plain = SPLIT(a, b, device=device)
+    for row, column in [(-45, -45), (-52, -52), (72, 45), (80, -80)]:
+        scaled = SPLIT(np.ldexp(a, row), np.ldexp(b, column), device=device)
+        np.testing.assert_array_equal(scaled, np.ldexp(plain, row + column))
+
+
 def test_exact_with_a_permutation_or_one_hot_operand(device, shape):
     a, b = operands(*shape)
     m, n, k = shape
     rng, identity = np.random.default_rng(3), np.eye(k, dtype=np.float32)
-    rows, columns = rng.integers(k, size=m), rng.permutation(k)[:n]
+    rows, columns = rng.integers(k, size=m), np.resize(rng.permutation(k), n)
     np.testing.assert_array_equal(SPLIT(identity[rows], b, device=device), b[rows])
     np.testing.assert_array_equal(SPLIT(a, identity[:, columns], device=device), a[:, columns])
 
@@ -103,7 +125,7 @@ def test_tf32_keeps_eleven_bits(device, shape):
 
 
 def test_a_full_device_means_a_leaner_method(device, shape, monkeypatch):
-    a, b = operands(8 * shape[0], 2 * shape[1], shape[2])
+    a, b = operands(8 * shape[0], 2 * shape[1], max(shape[2], 512))
     x, y = pymm.asarray(a, device), pymm.asarray(b, device)
     out, refused = pymm.DeviceArray.empty(device, (len(a), b.shape[1]), a.dtype), []
 

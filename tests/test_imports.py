@@ -1,6 +1,8 @@
 """Imports point one way, down the list in docs/architecture.md."""
 
 import ast
+import subprocess
+import sys
 from pathlib import Path
 
 import pymm
@@ -40,6 +42,15 @@ def test_imports_point_down():
         if name[0] == "pymm" and depth([*name, ""][1]) < LAYERS.index(path.parts[0].removesuffix(".py"))
     ]
     assert upward == []
+
+
+def test_importing_pymm_leaves_the_teaching_tools_and_the_emulator_for_later():
+    code = (
+        "import sys, pymm; print(*sys.modules); from pymm import *; print(check.__name__, Timeline.__name__)"
+    )
+    modules, names = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
+    assert not {"pymm.teaching", "pymm.devices.emulator", "dask"} & set(modules.split())
+    assert names == "check Timeline"
 
 
 def test_only_the_gpu_package_imports_pycuda():

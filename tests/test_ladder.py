@@ -88,6 +88,39 @@ def test_k_in_slices(kernel, device):
     assert_product(kernel(a, b, device=device), a, b)
 
 
+@settings(max_examples=30)
+@given(
+    st.sampled_from(DTYPES),
+    st.tuples(st.integers(1, 40), st.sampled_from([1, 7, 8, 48, 50]), st.integers(1, 8)),
+    st.tuples(*[st.sampled_from([1, 2, 4, 8])] * 2),
+    st.tuples(*[st.sampled_from(LAYOUTS)] * 3),
+)
+def test_the_thin_kernel_built_for_a_short_k(device, dtype, shape, patch, layouts):
+    a, b = operands(*shape, dtype, batch=(2,))
+    arrays = a, b, np.ones((2, *shape[:2]), dtype)
+    (x, _), (y, _), (out, whole) = (laid_out(*pair, device) for pair in zip(arrays, layouts, strict=True))
+    outside = whole.get() != 1
+    pymm.ThinMatmul(dtype, rows=patch[0], columns=patch[1])(x, y, out)
+    assert_product(out, a, b)
+    assert np.all(whole.get()[outside] == MARGIN)
+
+
+@pytest.mark.parametrize("k", [3, 8, 20])
+def test_the_thin_kernel_scales_in_vectors(device, k):
+    a, b, c = (np.round(each) for each in (*operands(9, 16, k), operands(9, 1, 16)[0]))
+    result = pymm.ThinMatmul()(a, b, c.copy(), alpha=3, beta=-2, device=device)
+    np.testing.assert_array_equal(result, 3 * a @ b - 2 * c)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+@pytest.mark.parametrize("layout", ["dense", "transposed"])
+@pytest.mark.parametrize("shape", [(9, 70, 65), (70, 20, 300), (33, 5, 1030)])
+def test_splitting_packs_rows_of_any_length(device, dtype, layout, shape):
+    runnable(pymm.SplitMatmul(), device)
+    a, b = operands(*shape, dtype)
+    assert_product(pymm.SplitMatmul(dtype)(*(laid_out(x, layout, device)[0] for x in (a, b))), a, b)
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("kernel", DEFAULTS, ids=repr)
 def test_layouts_and_nothing_written_outside(kernel, layout, device):

@@ -12,6 +12,7 @@ from oracle import DTYPES, LAYOUTS, assert_product, laid_out, operands
 import pymm
 from pymm.devices import get_device
 from pymm.kernels import KERNELS
+from pymm.kernels.split import MIN_K
 
 pytestmark = [pytest.mark.gpu, pytest.mark.stress]
 PROBLEMS_A_TYPE = 670  # 10,050 in all
@@ -28,7 +29,7 @@ def test_random_problems(dtype):
     for seed in range(PROBLEMS_A_TYPE):
         kernel = kernels[seed % len(kernels)]
         m, n, k = (int(2 ** rng.uniform(0, bits)) for bits in (8, 8, 9.5))
-        k += 512 * isinstance(kernel, pymm.SplitMatmul)
+        k += MIN_K * isinstance(kernel, pymm.SplitMatmul)
         a, b = operands(m, n, k, dtype, batch=(3,) * (seed % 5 == 0), seed=seed)
         layout = LAYOUTS[rng.integers(len(LAYOUTS))]
         x, y = (laid_out(each, layout, gpu)[0] for each in (a, b))

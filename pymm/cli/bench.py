@@ -4,8 +4,6 @@ from itertools import product
 from typing import Annotated, NoReturn
 
 import typer
-from rich import box
-from rich.table import Table
 
 from pymm.benchmark.cases import RANDOM, SWEEP_DTYPES
 from pymm.benchmark.compare import AUTO, Comparison, compare, ladder
@@ -14,8 +12,8 @@ from pymm.benchmark.from_host import Setting, compare_from_host
 from pymm.benchmark.hostile import HOSTILE
 from pymm.benchmark.sweep import sweep as run_sweep
 from pymm.cli import options
+from pymm.cli.bench_tables import print_comparison, print_contractions, print_sweep
 from pymm.cli.options import console
-from pymm.cli.sweep import print_sweep
 from pymm.devices import get_device
 from pymm.devices.base import Device
 from pymm.errors import ConstraintError
@@ -72,7 +70,7 @@ def bench(
         dtypes = [options.parse_dtype(each) for each in dtype or ["float32"]]
         found = [case for each in dtypes for case in compare_contractions(kernels or [], each, where, seed)]
         if not json:
-            _print_contractions(found, where.properties.name)
+            print_contractions(found, where.properties.name)
         _finish(found, where, json)
     if sweep:
         if not plain or kernels or shape or data or host or memory_limit:
@@ -112,7 +110,7 @@ def bench(
             compare_from_host(field, case, where, setting) if host else compare(field, case, where)
         )
         if not json:
-            _print(comparisons[-1], where.properties.name)
+            print_comparison(comparisons[-1], where.properties.name)
     _finish(comparisons, where, json)
 
 
@@ -124,45 +122,3 @@ def _finish(comparisons: Sequence[Comparison | Contraction], where: Device, json
     elif emulated:
         console.print("Results only: the emulator's speed says nothing about a kernel's.")
     raise typer.Exit(0 if all(each.ok for each in comparisons) else 1)
-
-
-def _print(case: Comparison, device_name: str) -> None:
-    console.print(f"{case.title} on {device_name}", style="bold")
-    if case.setting:
-        console.print(case.setting)
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False)
-    table.add_column("kernel", overflow="fold")
-    for heading in ("time", "TFLOP/s", f"vs {case.baseline}" if case.baseline else "ratio", "error", ""):
-        table.add_column(heading, justify="right")
-    for row in case.rows:
-        table.add_row(
-            row.name,
-            options.duration(row.seconds),
-            f"{row.tflops:.3g}" if row.tflops else "-",
-            f"{row.ratio:.2f}x" if row.ratio else "-",
-            f"{row.error:.1e}",
-            "ok" if row.ok else "inexact" if row.peer else "WRONG",
-            style="dim" if row.peer else None if row.ok else "red",
-        )
-    console.print(table)
-    console.print()
-
-
-def _print_contractions(cases: list[Contraction], device_name: str) -> None:
-    peers = list(dict.fromkeys(row.name for case in cases for row in case.rows if row.peer))
-    for dtype in dict.fromkeys(case.dtype for case in cases):
-        console.print(f"{dtype} einsum on {device_name}", style="bold")
-        table = Table("pattern", box=box.SIMPLE_HEAD, show_edge=False)
-        for heading in ("time", *(f"vs {peer}" for peer in peers), "error", ""):
-            table.add_column(heading, justify="right")
-        for case in (each for each in cases if each.dtype == dtype):
-            ours, ratios = case.rows[0], {row.name: f"{row.ratio:.2f}x" for row in case.rows if row.ratio}
-            table.add_row(
-                f"{case.name} {case.subscripts}",
-                options.duration(ours.seconds),
-                *(ratios.get(peer, "-") for peer in peers),
-                f"{ours.error:.1e}",
-                "ok" if ours.ok else "WRONG",
-                style=None if ours.ok else "red",
-            )
-        console.print(table)

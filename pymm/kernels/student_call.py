@@ -3,16 +3,17 @@
 The compiler is asked, since macros and typedefs hide the types from anything less.
 """
 
+from __future__ import annotations
+
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pymm.devices.base import Source
-from pymm.devices.emulator.compiler import compile_ptx
-from pymm.devices.emulator.debug_info import CType, DebugFunction, Declared, read_functions
 from pymm.errors import CompileError, ConstraintError
 from pymm.kernels import arguments, c_text
 from pymm.kernels.declarations import Declaration, Names
@@ -20,6 +21,9 @@ from pymm.kernels.elements import ELEMENTS
 from pymm.kernels.includes import refusal_in
 from pymm.kernels.plan import Argument
 from pymm.problem import DType, View
+
+if TYPE_CHECKING:  # the emulator loads only once there is a file to ask about
+    from pymm.devices.emulator.debug_info import CType, DebugFunction, Declared
 
 MATRICES, SIZES = ("A", "B", "C"), ("M", "N", "K")
 USUAL_ARGS = (*MATRICES, *SIZES)
@@ -96,6 +100,8 @@ def find_call(source: Source, kernel: Declaration | None, args: Declaration | No
 
 
 def _kernels(source: Source) -> dict[str, DebugFunction]:
+    from pymm.devices.emulator.debug_info import read_functions
+
     ptx, failure = _compile(source)
     if failure:
         raise CompileError(failure)
@@ -109,6 +115,8 @@ def _kernels(source: Source) -> dict[str, DebugFunction]:
 @lru_cache(maxsize=8)
 def _compile(source: Source) -> tuple[str, str]:
     """The PTX, or why there is none. A failure is remembered too, since it may have taken long."""
+    from pymm.devices.emulator.compiler import compile_ptx
+
     try:
         return compile_ptx(source, debug=True, seconds=_COMPILE_SECONDS).ptx, ""
     except CompileError as error:

@@ -73,7 +73,7 @@ def _patches(thin: ThinMatmul, problem: Problem, properties: Properties) -> Iter
         )
         if fits:
             other = replace(thin, rows=tile[0], columns=tile[1]).fitted(problem, properties)
-            if other.is_sound(oriented):
+            if other.build(oriented).is_promising:
                 yield other
 
 

@@ -17,7 +17,8 @@ from pymm.kernels.sliced import SlicedKernel, slice_depth
 from pymm.kernels.split import SplitMatmul
 from pymm.kernels.strided import StridedKernel, has_vectors
 from pymm.kernels.tensor_cores import TensorCoreMatmul
-from pymm.kernels.thin import THREADS, ThinMatmul
+from pymm.kernels.thin import ThinMatmul
+from pymm.kernels.thin_build import THREADS
 from pymm.kernels.warp_tiles import WarpTiledMatmul
 from pymm.problem import ALIGNMENT, Problem, View, ceil_div
 
@@ -85,7 +86,7 @@ def hidden_by_the_host(kernel: SlicedKernel, problem: Problem, properties: Prope
 def family(kernel: SlicedKernel, problem: Problem) -> str:
     """The kernels of one family share their prices."""
     if isinstance(kernel, ThinMatmul):
-        return "short" if kernel.takes_one_turn(problem) else "thin"
+        return "short" if kernel.build(problem).one_turn else "thin"
     wide = isinstance(kernel, WarpTiledMatmul) and kernel.element.itemsize > 4
     return "wide warp" if wide else kernel.name
 
@@ -150,19 +151,20 @@ def _tiled(
 def _thin(kernel: ThinMatmul, problem: Problem, depth: int, slices: int, sms: int) -> Usage:
     blocks = ceil_div(problem.tiles(*kernel.tile) * slices * kernel.lanes, THREADS * sms)
     threads, elements, itemsize = blocks * THREADS, prod(kernel.tile), kernel.element.itemsize
-    k, rounds = ceil_div(depth, kernel.lanes), ceil_div(blocks, kernel.resident_blocks(problem))
-    operands = zip(kernel.tile, kernel.walks(problem), strict=True)
+    build = kernel.build(problem)
+    k, rounds = ceil_div(depth, kernel.lanes), ceil_div(blocks, build.blocks_per_sm)
+    operands = zip(kernel.tile, build.walks, strict=True)
     in_vectors = sum(count for count, walk in operands if walk != "SCALARS")
     # Without a lane for each sector of a row of A, a warp's loads are spread over many cache lines.
     spread = 2 if problem.a.row_major and kernel.lanes * kernel.near < 32 and depth > 4 * kernel.depth else 1
     stored = threads // kernel.lanes * elements
-    waits = 1 if kernel.takes_one_turn(problem) else k // kernel.depth + k % kernel.depth
+    waits = 1 if build.one_turn else k // kernel.depth + k % kernel.depth
     return Usage(
         threads * k * elements * _work(kernel),
         threads * elements * (kernel.lanes.bit_length() - 1) * max(itemsize, 4),
         threads * k * in_vectors * itemsize * spread,
         threads * k * (sum(kernel.tile) - in_vectors) * spread,
-        *((stored * problem.c.dtype.itemsize, 0) if kernel.store_width(problem) > 1 else (0, stored)),
+        *((stored * problem.c.dtype.itemsize, 0) if build.store_width > 1 else (0, stored)),
         threads,
         rounds * waits,
         rounds,
