@@ -123,6 +123,19 @@ def test_asynchronous_copies_fill_with_zeros(run):
     np.testing.assert_array_equal(out, data * (np.arange(16) < np.arange(17)[:, None]))
 
 
+def test_printf_with_a_format_and_a_local_string_for_each_thread(emulate, capsys):
+    source = r"""#include <stdio.h>
+    __global__ void k(int* taken) {
+        int i = threadIdx.x;
+        char name[] = {char('a' + i), 0};
+        if (i != 2) taken[i] = printf(i % 2 ? "%*d %s 5%\n" : "plain\n", 2 + i, i, name);
+    }"""
+    taken = np.full(5, -1, np.int32)
+    emulate(source, taken, block=5)
+    assert capsys.readouterr().out.splitlines() == ["plain", "  1 b 5%", "    3 d 5%", "plain"]
+    assert taken.tolist() == [0, 3, -1, 3, 0]
+
+
 def test_printf(emulate, capsys):
     source = r"""#include <stdio.h>
     __global__ void k() {

@@ -46,6 +46,17 @@ def test_memory_events(debug):
     assert atomic.lanes.tolist() == [1, 65]
 
 
+def test_printf_reads_each_argument_for_all_threads_at_once(debug, capsys):
+    source = '__global__ void k() { printf("%d,", threadIdx.x); }'
+    counts = []
+    for threads in (2, 64):
+        recorder = Recorder()
+        debug(source, block=threads, observers=[recorder])
+        counts.append(len(recorder.events["memory"]))
+        assert capsys.readouterr().out == "".join(f"{thread}," for thread in range(threads))
+    assert counts[0] == counts[1]
+
+
 def test_synchronisation_events(debug):
     events, inside = record(debug), [*range(48), *range(64, 112)]
     (blocks,), (arrival,), (release,), (meeting,) = (

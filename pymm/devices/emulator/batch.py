@@ -8,12 +8,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from pymm.devices.emulator.events import Blocks, Observer, Site
+from pymm.devices.emulator.events import Blocks, Observer, Site, listeners
 from pymm.devices.emulator.faults import FaultKind, KernelFault, Meter
-from pymm.devices.emulator.lanes import ALL, NOBODY, WARP, Array, Held, Lanes, first_where, select
+from pymm.devices.emulator.lanes import ALL, NOBODY, WARP, Array, Held, Lanes, first_where, select, spread
 from pymm.devices.emulator.linker import Image
-from pymm.devices.emulator.memory import SHARED_SLOT, SLOT_BITS, Region, round_up, slot_address
+from pymm.devices.emulator.memory import SHARED_SLOT, SLOT_BITS, Region, slot_address
 from pymm.devices.emulator.ptx import Location, Register, Routine, Statement, Variable
+from pymm.problem import round_up
 
 State = TypeVar("State")
 
@@ -27,6 +28,7 @@ class Frame:
     path: tuple[int, ...] = ()  # for each call in the chain: the calling basic block, and the callee
     call_sites: tuple[Location, ...] = ()
     registers: dict[Register, Held] = field(default_factory=dict)
+    sites: dict[Statement, Site] = field(default_factory=dict)  # those that have been asked for
 
 
 class Batch:
@@ -42,6 +44,8 @@ class Batch:
         self.blocks = blocks
         self.arguments = arguments
         self.observers = observers
+        self.on_instruction = listeners(observers, "instruction")
+        self.on_memory = listeners(observers, "memory")
         self.meter = meter
         self.shape = (len(blocks.indices), blocks.threads)
         self.warps = self.shape[0] * round_up(blocks.threads, WARP) // WARP
@@ -112,10 +116,23 @@ class Batch:
             self._listed = self.lanes, self.lanes_in(self.lanes.mask)
         return self._listed[1]
 
+    def of_active_lanes(self, value: Array) -> Array:
+        """As `select`, but quicker."""
+        lanes = self.active_lane_ids()
+        if value is self.lane_ids:
+            return lanes
+        if value.size == 1:
+            return value.repeat(len(lanes))
+        flat = spread(value, self.shape).ravel()
+        return flat if self.lanes is ALL else flat.take(lanes)
+
     @property
     def site(self) -> Site:
-        stack = self.statement.locations + self.frame.call_sites
-        return Site(self.statement.opcode, stack, (*self.frame.path, id(self.statement)))
+        frame, statement = self.frame, self.statement
+        if (site := frame.sites.get(statement)) is None:
+            stack = statement.locations + frame.call_sites
+            site = frame.sites[statement] = Site(statement.opcode, stack, (*frame.path, id(statement)))
+        return site
 
     def charge(self, steps: int) -> None:
         if limit := self.meter.charge(steps):

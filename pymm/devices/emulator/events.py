@@ -3,10 +3,11 @@
 Lanes are numbered within a batch: `block * threads + thread`, with x varying fastest inside a block.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
-from typing import Literal
+from typing import Any, Literal
 
 from pymm.devices.base import Dim3, Geometry
 from pymm.devices.emulator.lanes import Array
@@ -25,7 +26,7 @@ class Site:
     stack: tuple[Location, ...]  # innermost first, through inlined and real calls, to the kernel's own line
     position: tuple[int, ...]  # equal only for the same instruction reached through the same calls
 
-    @property
+    @cached_property
     def location(self) -> Location:
         """The innermost line in the kernel's own file: where a header's function was called."""
         return next(location for location in self.stack if location.file == self.stack[-1].file)
@@ -51,13 +52,15 @@ class Blocks:
         return (thread % width, thread // width % height, thread // (width * height)), (x, y, z)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Event:
+    """Observers share it, and must change nothing in it."""
+
     site: Site
     lanes: Array  # flat, in rising order
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class InstructionEvent(Event):
     statement: Statement
     routine: str  # the symbol of the function that it is in
@@ -65,7 +68,7 @@ class InstructionEvent(Event):
     writes: Sequence[Register]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class MemoryEvent(Event):
     """Accesses to one region, each `width` bytes wide. They are in bounds and aligned, and not yet made."""
 
@@ -81,24 +84,24 @@ class MemoryEvent(Event):
         return self.offsets + self.region.pointer
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class BarrierEvent(Event):
     barrier: int | None  # 0 to 15 in a block; None for the cluster's
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class WarpEvent(Event):
     members: Array  # each lane's mask of the lanes in its warp that it met
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class MbarrierEvent(Event):
     action: MbarrierAction
     barrier: tuple[int, int]  # the block that holds it, and its address
     phase: int  # counted from 0: the one arrived on, or the one seen to be complete
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class RegisterEvent(Event):
     register: str
 
@@ -131,3 +134,9 @@ class Observer:
     def mbarrier(self, event: MbarrierEvent) -> None: ...
 
     def exited(self, event: Event) -> None: ...
+
+
+def listeners(observers: Sequence[Observer], name: str) -> list[Callable[[Any], None]]:
+    """Each observer's method for one kind of event, if it overrides it."""
+    methods = [getattr(observer, name) for observer in observers]
+    return [method for method in methods if getattr(method, "__func__", None) is not getattr(Observer, name)]

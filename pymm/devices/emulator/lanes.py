@@ -88,9 +88,17 @@ def distinct(mask: Array, value: Array) -> Iterator[tuple[int, Array]]:
 def select(mask: Array, *values: Array) -> list[Array]:
     """The values of the lanes in `mask`, as flat arrays."""
     if mask is ALL.mask:
-        spread = [np.empty(np.broadcast(*values).shape, value.dtype) for value in values]
-        for target, value in zip(spread, values, strict=True):
-            target[...] = value
-        return [target.ravel() for target in spread]
-    mask, *spread = np.broadcast_arrays(mask, *values)
-    return [value[mask] for value in spread]
+        shape = np.broadcast(*values).shape
+        return [spread(value, shape).ravel() for value in values]
+    shape = np.broadcast(mask, *values).shape
+    mask = spread(mask, shape)
+    return [spread(value, shape)[mask] for value in values]
+
+
+def spread(value: Array, shape: tuple[int, ...]) -> Array:
+    """`value` in full. On small arrays this is several times quicker than `np.broadcast_to`."""
+    if value.shape == shape:
+        return value
+    full = np.empty(shape, value.dtype)
+    full[...] = value
+    return full

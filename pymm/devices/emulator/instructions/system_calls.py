@@ -2,36 +2,23 @@
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import repeat
+from typing import Any
 
 import numpy as np
 
 from pymm.devices.emulator.access import Requesters, load, store
 from pymm.devices.emulator.batch import Batch
 from pymm.devices.emulator.instructions.table import Action
-from pymm.devices.emulator.lanes import ALL, Array, select
-from pymm.devices.emulator.memory import round_up
+from pymm.devices.emulator.lanes import ALL, Array, distinct, first_where, select
+from pymm.devices.emulator.memory import FIRST_ALLOCATION_SLOT, SLOT_BITS
 from pymm.devices.emulator.operands import Op, Reader
 from pymm.devices.emulator.scalars import DTYPES
+from pymm.problem import round_up
 
-_CONVERSION = re.compile(r"%([-+ #0]*(?:\*|\d*)(?:\.(?:\*|\d*))?)(hh|h|ll|l|z|)([diuoxXcpsfFeEgGaA%])")
-
-
-class _LaneMemory:
-    """Memory as one lane sees it."""
-
-    def __init__(self, batch: Batch, lane: int) -> None:
-        self.batch = batch
-        self.who = Requesters(ALL.mask, np.array([[lane]]), np.array([[lane // batch.shape[1]]]))
-
-    def value(self, address: int, type_name: str) -> Array:
-        return load(self.batch, np.array([[address]]), DTYPES[type_name], 1, self.who).ravel()
-
-    def string(self, address: int) -> str:
-        text = bytearray()
-        while byte := self.value(address + len(text), "u8").item():
-            text.append(byte)
-        return text.decode(errors="replace")
+_CONVERSION = re.compile(r"%(?:([-+ #0]*(?:\*|\d*)(?:\.(?:\*|\d*))?)(hh|h|ll|l|z|)([diuoxXcpsfFeEgGaA%]))?")
+_WIDEST_FIELD = 9999  # its width takes host memory
 
 
 def _argument(op: Op, name: str) -> Reader:
@@ -39,52 +26,81 @@ def _argument(op: Op, name: str) -> Reader:
     return lambda batch: load(batch, address(batch), DTYPES["s64"], 1)[..., 0]
 
 
-def _format(memory: _LaneMemory, template: str, cursor: int) -> tuple[str, int]:
-    """The text, and how many arguments it took from the buffer at `cursor`."""
-    taken = 0
+def _string(batch: Batch, lane: int, address: int) -> str:
+    """As one lane sees it."""
+    who = Requesters(ALL.mask, np.array([[lane]]), np.array([[lane // batch.shape[1]]]))
+    text = bytearray()
+    while byte := load(batch, np.array([[address + len(text)]]), DTYPES["u8"], 1, who).item():
+        text.append(byte)
+    return text.decode(errors="replace")
+
+
+def _strings(batch: Batch, lanes: Array, addresses: Array) -> Iterator[str]:
+    """One for each lane. A string in global memory is the same for all, and is read once."""
+    known = {0: "(null)"}
+    for lane, address in zip(lanes.tolist(), addresses.tolist(), strict=True):
+        if (text := known.get(address)) is None:
+            text = _string(batch, lane, address)
+            if address >> SLOT_BITS >= FIRST_ALLOCATION_SLOT:
+                known[address] = text
+        yield text
+
+
+def _format(batch: Batch, mask: Array, template: str, buffer: Array) -> tuple[Iterator[str], int]:
+    """The text of each lane in `mask`, and how many arguments each took from its `buffer`."""
+    columns: list[Iterable[Any]] = []
+    lanes, end = batch.lanes_in(mask), 0
 
     def take(type_name: str) -> Array:
-        nonlocal cursor, taken
-        size = DTYPES[type_name].itemsize
-        cursor, taken = round_up(cursor, size) + size, taken + 1
-        return memory.value(cursor - size, type_name)
+        nonlocal end
+        dtype = DTYPES[type_name]
+        start = round_up(end, dtype.itemsize)
+        end = start + dtype.itemsize
+        values = load(batch, buffer + start, dtype, 1, Requesters.active(batch, mask))[..., 0]
+        return select(mask, values, batch.lane_ids)[0]
 
-    def convert(match: re.Match[str]) -> str:
+    def translate(match: re.Match[str]) -> str:
+        """To a conversion of Python's, with a column for each value that it takes."""
         layout, length, letter = match.groups()
-        layout = re.sub(r"\*", lambda _: str(take("s32").item()), layout)
-        layout = re.sub(r"\d{5,}", "9999", layout)  # a field's width takes host memory
-        if letter == "%":
-            return "%"
-        if letter == "s":
-            address = take("s64").item()
-            return f"%{layout}s" % (memory.string(address) if address else "(null)")
-        if letter == "p":
-            return f"%{layout}s" % hex(take("u64").item())
+        if letter in (None, "%"):
+            return "%%"
+        layout = re.sub(r"\d{5,}", str(_WIDEST_FIELD), layout)
+        stars = [take("s32").clip(-_WIDEST_FIELD, _WIDEST_FIELD).tolist() for _ in range(layout.count("*"))]
         if letter in "aA":
-            return f"%{layout.partition('.')[0]}s" % float(take("f64").item()).hex()
-        if letter in "fFeEgG":
-            return f"%{layout}{letter}" % float(take("f64").item())
-        bits = 8 if letter == "c" else {"hh": 8, "h": 16, "": 32}.get(length, 64)
-        number = take(f"u{max(bits, 32)}").astype(DTYPES[f"{'s' if letter in 'di' else 'u'}{bits}"])
-        return f"%{layout}{letter}" % int(number.item())
+            layout = layout.partition(".")[0]  # a precision would cut the text short
+        columns.extend(stars[: layout.count("*")])
+        if letter == "s":
+            columns.append(_strings(batch, lanes, take("s64")))
+        elif letter == "p":
+            columns.append(map(hex, take("u64").tolist()))
+        elif letter in "aA":
+            columns.append(map(float.hex, take("f64").tolist()))
+        elif letter in "fFeEgG":
+            columns.append(take("f64").tolist())
+        else:
+            bits = 8 if letter == "c" else {"hh": 8, "h": 16, "": 32}.get(length, 64)
+            dtype = DTYPES[f"{'s' if letter in 'di' else 'u'}{bits}"]
+            columns.append(take(f"u{max(bits, 32)}").astype(dtype).tolist())
+        return f"%{layout}{'s' if letter in 'paA' else letter}"
 
-    return _CONVERSION.sub(convert, template), taken
+    pattern = _CONVERSION.sub(translate, template)
+    rows = zip(*columns, strict=False) if columns else repeat(())
+    return (pattern % row for row in rows), len(columns)
 
 
 def printf(op: Op, names: list[str]) -> Action:
     template, buffer, result = _argument(op, names[0]), _argument(op, names[1]), op.address(names[2], "param")
 
     def run(batch: Batch) -> None:
-        templates: dict[int, str] = {}
-        taken = np.zeros(batch.shape, np.int32)
-        columns = select(batch.lanes.mask, batch.lane_ids, template(batch), buffer(batch))
-        for lane, address, cursor in np.transpose(columns).tolist():
+        templates, buffers = template(batch), buffer(batch)
+        texts, taken = {}, np.zeros(batch.shape, np.int32)
+        for address, mask in distinct(batch.lanes.mask, templates):
+            text = _string(batch, first_where(mask, batch.lane_ids), address)
+            texts[address], count = _format(batch, mask, text, buffers)
+            np.copyto(taken, count, where=mask)
+        for address in batch.of_active_lanes(templates).tolist():
             batch.charge(1)
-            memory = _LaneMemory(batch, lane)
-            if address not in templates:
-                templates[address] = memory.string(address)
-            text, taken.flat[lane] = _format(memory, templates[address], cursor)
-            sys.stdout.write(text)
+            sys.stdout.write(next(texts[address]))
         store(batch, result(batch), taken[..., np.newaxis])
 
     return run
@@ -94,10 +110,8 @@ def assert_failed(op: Op, names: list[str]) -> Action:
     message = _argument(op, names[0])
 
     def run(batch: Batch) -> None:
-        lane, address = (
-            int(column[0]) for column in select(batch.lanes.mask, batch.lane_ids, message(batch))
-        )
-        raise batch.fault("assert", f"fails `assert({_LaneMemory(batch, lane).string(address)})`.", lane)
+        lane, address = (first_where(batch.lanes.mask, each) for each in (batch.lane_ids, message(batch)))
+        raise batch.fault("assert", f"fails `assert({_string(batch, lane, address)})`.", lane)
 
     return run
 
