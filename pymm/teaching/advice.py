@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from pymm.devices.emulator.lanes import WARP
+from pymm.problem import ceil_div
 from pymm.teaching.counters import Access, Counts, Request, Traffic
 from pymm.teaching.warp_requests import BANKS, IDLE, SECTOR_BYTES, WORD_BYTES
 
@@ -66,8 +67,8 @@ def advise_on_whole(
 
 
 def _on_coalescing(access: Access, traffic: Traffic, worst: Request) -> str:
-    lanes = np.count_nonzero(worst.addresses != IDLE)
-    needed = -(-lanes * worst.width // SECTOR_BYTES)
+    lanes = int(np.count_nonzero(worst.addresses != IDLE))
+    needed = ceil_div(lanes * worst.width, SECTOR_BYTES)
     step = _usual_step(worst)
     doing = _doing(access)
     if worst.cost >= _SCATTERED * needed and step > worst.width:

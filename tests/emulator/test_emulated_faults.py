@@ -40,6 +40,8 @@ def kernel(body):
             "shared `tile`, which has 0 bytes",
         ),
         ("volatile int own[4]; own[i + zero] = 1;", "out-of-bounds", 4, "local "),
+        ("volatile int own[4]; if (i > 4) own[4 + zero] = 1;", "out-of-bounds", 5, "local "),
+        ("int own[4]; *(volatile int*)((char*)own + 2 + zero) = 1;", "misaligned", 0, "not a multiple of 4"),
         ("if (i == 3) *(int2*)(data + i) = make_int2(i, zero);", "misaligned", 3, "not a multiple of 8"),
         ("assert(i != 7);", "assert", 7, "assert(i != 7)"),
         ("if (i == 9) __trap();", "trap", 9, "trap"),
@@ -51,7 +53,7 @@ def kernel(body):
     ],
 )
 def test_a_fault_names_the_line_and_the_thread(emulate, body, kind, thread, words):
-    if kind == "misaligned" and emulate.load_options:
+    if "int2" in body and emulate.load_options:
         body = "if (i == 3) *(long long*)(data + i) = zero;"  # -G copies a struct field by field
     with pytest.raises(KernelFault) as caught:
         emulate(kernel(body), np.zeros(32, np.int32), ZERO)

@@ -122,14 +122,36 @@ __device__ void wait(unsigned barrier) {
 """
 
 
-def encode(run, matrix, box_rows):
+def encode(run, matrix, box_rows, columns=None):
     if not run.device.properties.is_hopper:
         pytest.skip("needs a Hopper GPU")
     buffer = run.upload(matrix)
-    layout = TensorMap(
-        matrix.itemsize, matrix.shape[::-1], matrix.strides[:1], (128 // matrix.itemsize, box_rows)
-    )
+    shape = columns or matrix.shape[1], len(matrix)
+    layout = TensorMap(matrix.itemsize, shape, matrix.strides[:1], (128 // matrix.itemsize, box_rows))
     return run.device.encode(layout, buffer.pointer), buffer
+
+
+@pytest.mark.parametrize("columns", [16, 17, 18, 20, 24, 31])
+def test_tma_loads_zeros_past_a_row_that_ends_inside_a_chunk(run, columns):
+    source = (
+        HOPPER
+        + r"""
+    __global__ void k(const __grid_constant__ Map from, char* seen) {
+        __shared__ alignas(1024) char box[128];
+        __shared__ unsigned long long full;
+        expect(at(&full), sizeof box);
+        if (threadIdx.x == 0)
+            asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                         " [%0], [%1, {%2, %3}], [%4];"
+                         :: "r"(at(box)), "l"(&from), "r"(0), "r"(1), "r"(at(&full)) : "memory");
+        wait(at(&full));
+        seen[threadIdx.x] = box[threadIdx.x];
+    }"""
+    )
+    matrix, seen = np.arange(1, 65, dtype=np.int8).reshape(2, 32), np.zeros(128, np.int8)
+    from_map, _source = encode(run, matrix, 1, columns)
+    run(source, from_map, seen, block=128, hopper=True)
+    np.testing.assert_array_equal(seen, np.pad(matrix[1, :columns], (0, 128 - columns)))
 
 
 def test_tma_multicasts_swizzles_and_clips(run):

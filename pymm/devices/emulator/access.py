@@ -8,7 +8,7 @@ import numpy as np
 from pymm.devices.emulator.batch import Batch
 from pymm.devices.emulator.events import AccessKind, MemoryEvent
 from pymm.devices.emulator.faults import BadAccess, FaultKind, KernelFault
-from pymm.devices.emulator.lanes import Array, first_where, select
+from pymm.devices.emulator.lanes import ALL, Array, first_where, select
 from pymm.devices.emulator.memory import (
     SHARED_ARRAY_SHIFT,
     SHARED_RANK_SHIFT,
@@ -61,6 +61,8 @@ class Place(NamedTuple):
 def load(batch: Batch, addresses: Array, dtype: DType, count: int, who: Requesters | None = None) -> Array:
     """`count` neighbouring elements from each address, along a new last axis."""
     width = dtype.itemsize * count
+    if who is None and (own := _own_bytes(batch, "load", addresses, width)) is not None:
+        return np.invert(own.view(UNSIGNED[dtype.itemsize])).view(dtype)
     result = None
     for place in locate(batch, "load", addresses, width, who or Requesters.active(batch)):
         if place.copies is batch.block_ids and len(place.offsets) == 1:
@@ -81,14 +83,45 @@ def store(batch: Batch, addresses: Array, values: Array, who: Requesters | None 
     """Write the elements along the last axis of `values` from each address on."""
     count = values.shape[-1]
     bits = ~values.view(UNSIGNED[values.itemsize])
-    for place in locate(batch, "store", addresses, values.itemsize * count, who or Requesters.active(batch)):
+    width = values.itemsize * count
+    if who is None and (own := _own_bytes(batch, "store", addresses, width)) is not None:
+        np.copyto(own.view(bits.dtype), bits, where=batch.lanes is ALL or batch.lanes.mask[..., np.newaxis])
+        return
+    for place in locate(batch, "store", addresses, width, who or Requesters.active(batch)):
         rows, index = place.rows(values.dtype, count)
         # One opaque item for each access moves faster than a short row.
-        item = np.dtype((np.void, values.itemsize * count)) if count > 1 else bits.dtype
+        item = np.dtype((np.void, width)) if count > 1 else bits.dtype
         items = np.ascontiguousarray(bits).view(item)[..., 0]
-        if place.mask.size > 1 or np.broadcast_shapes(index.shape, items.shape) != index.shape:
+        if place.mask.size > 1 or np.broadcast(index, items).shape != index.shape:
             index, items = select(place.mask, index, items)
         rows.view(item)[:, 0][index] = items
+
+
+def _own_bytes(batch: Batch, kind: AccessKind, addresses: Array, width: int) -> Array | None:
+    """A view of the inverted bytes, if every lane names the same sound place in its own copy of a region.
+
+    That is how a -G build passes arguments and reaches local arrays, and so most of what it does with memory.
+    """
+    uniform = addresses.size == 1
+    address = addresses.item() if uniform else first_where(batch.lanes.mask, addresses)
+    region = batch.private.get(address >> SLOT_BITS)
+    if region is None or region.copies == 1:
+        return None
+    offset = address - region.pointer
+    if offset % width or not 0 <= offset <= region.nbytes - width:
+        return None
+    if not uniform and np.count_nonzero(batch.of_active_lanes(addresses) != address):
+        return None
+    if batch.on_memory:
+        lanes = batch.active_lane_ids()
+        offsets = np.array(offset).repeat(len(lanes))
+        _announce(batch, MemoryEvent(batch.site, lanes, kind, region, width, offsets, lanes, False))
+    return region.inverted.reshape(*batch.shape, -1)[..., offset : offset + width]
+
+
+def _announce(batch: Batch, event: MemoryEvent) -> None:
+    for listener in batch.on_memory:
+        listener(event)
 
 
 def locate(batch: Batch, kind: AccessKind, addresses: Array, width: int, who: Requesters) -> Iterator[Place]:
@@ -110,11 +143,12 @@ def locate(batch: Batch, kind: AccessKind, addresses: Array, width: int, who: Re
             address, lane = first_where(bad, addresses), first_where(bad, who.lanes)
             raise _bad_access(batch, "misaligned", kind, address, width, lane)
         place = Place(region, mask, offsets, _copies(batch, region, rank, mask, who))
-        if batch.observers:
-            lanes, *where = select(mask, who.lanes, offsets, place.copies)
+        if batch.on_memory:
+            columns = who.lanes, offsets, place.copies
+            everyone_active = mask is batch.lanes.mask and who.lanes is batch.lane_ids
+            lanes, *where = map(batch.of_active_lanes, columns) if everyone_active else select(mask, *columns)
             event = MemoryEvent(batch.site, lanes, kind, region, width, where[0], where[1], who.bulk)
-            for observer in batch.observers:
-                observer.memory(event)
+            _announce(batch, event)
         yield place
         if everyone:
             return

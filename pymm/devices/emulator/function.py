@@ -13,10 +13,10 @@ from pymm.devices.emulator.events import Blocks, Observer
 from pymm.devices.emulator.faults import Budget, Meter
 from pymm.devices.emulator.linker import Image
 from pymm.devices.emulator.liveness import mark_last_uses
-from pymm.devices.emulator.memory import round_up
 from pymm.devices.emulator.scheduler import Scheduler
 from pymm.devices.emulator.special import coordinates
 from pymm.errors import ConstraintError
+from pymm.problem import round_up
 
 # Enough lanes to hide the cost of calling numpy, and few enough that a value stays in cache.
 BATCH_LANES = 1 << 15

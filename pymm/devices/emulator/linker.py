@@ -13,11 +13,11 @@ from pymm.devices.emulator.memory import (
     WIDEST_ACCESS,
     GlobalMemory,
     Region,
-    round_up,
 )
 from pymm.devices.emulator.ptx import Module, Routine, Variable
 from pymm.devices.emulator.scalars import DTYPES, literal
 from pymm.errors import CompileError
+from pymm.problem import round_up
 
 RESERVED_SHARED = 1024  # the GPU keeps the first kilobyte of each block's shared memory
 MAX_STATIC_SHARED = 48 * 1024

@@ -12,6 +12,7 @@ import numpy as np
 
 from pymm.devices.emulator.lanes import Array
 from pymm.errors import KernelError, OutOfMemoryError
+from pymm.problem import round_up
 
 SLOT_BITS = 38
 SHARED_SLOT = 1
@@ -85,7 +86,3 @@ class GlobalMemory:
         if region is None or not 0 <= pointer - region.pointer <= region.nbytes - nbytes:
             raise KernelError(f"The {nbytes} bytes at {pointer:#x} do not lie inside one live allocation.")
         return region, pointer - region.pointer
-
-
-def round_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple

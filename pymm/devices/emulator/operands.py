@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 
@@ -10,7 +11,17 @@ from pymm.devices.emulator.lanes import Array, merge
 from pymm.devices.emulator.linker import function_address
 from pymm.devices.emulator.memory import SHARED_WINDOW
 from pymm.devices.emulator.ptx import Module, Register, Statement, Variable, split_list
-from pymm.devices.emulator.scalars import DTYPES, PAIRS, integer, literal, pack, reinterpret, stack, unpack
+from pymm.devices.emulator.scalars import (
+    DTYPES,
+    PAIRS,
+    DType,
+    integer,
+    literal,
+    pack,
+    reinterpret,
+    stack,
+    unpack,
+)
 from pymm.devices.emulator.special import SPECIAL_REGISTERS
 
 Reader = Callable[[Batch], Array]
@@ -76,7 +87,7 @@ class Op:
         name, offset = _split_offset(text)
         if isinstance(variable := self.statement.scope.get(name), Variable):
             offset -= SHARED_WINDOW if variable.space == "shared" else 0
-            return lambda batch: np.array([[batch.region_of(variable).pointer + offset]]).astype(dtype)
+            return lambda batch: _uniform(batch.region_of(variable).pointer + offset, dtype)
 
         register = self.register(text)
         (self.optional_reads if optional else self.reads).append(register)
@@ -121,6 +132,8 @@ class Op:
 
     def vector_writer(self, text: str, type_name: str) -> Writer:
         writers = [self.writer(element, type_name) for element in elements(text)]
+        if len(writers) == 1:
+            return lambda batch, values: writers[0](batch, np.ascontiguousarray(values[..., 0]))
 
         def write(batch: Batch, values: Array) -> None:
             # One transposing copy leaves every register contiguous.
@@ -150,6 +163,11 @@ class Op:
 
 def elements(text: str) -> list[str]:
     return split_list(text.strip("{}()"))
+
+
+@lru_cache(maxsize=1024)
+def _uniform(address: int, dtype: DType) -> Array:
+    return np.array([[address]]).astype(dtype)
 
 
 def _split_offset(text: str) -> tuple[str, int]:

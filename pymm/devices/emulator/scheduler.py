@@ -148,12 +148,12 @@ def _announce(batch: Batch, step: Step) -> None:
     site, lanes = batch.site, batch.lanes
     for register in step.reads:
         held = batch.frame.registers.get(register)
-        if held is None or union(held[1], lanes) is not held[1]:
+        if held is None or (held[1] is not lanes and union(held[1], lanes) is not held[1]):
             unwritten = batch.lanes_in(lanes.mask & ~held[1].mask if held else lanes.mask)
             for observer in batch.observers:
                 observer.unwritten_register(RegisterEvent(site, unwritten, register.name))
-    if step.announce:
+    if step.announce and batch.on_instruction:
         routine = batch.frame.routine.name
         event = InstructionEvent(site, batch.active_lane_ids(), step.statement, routine, *step.announce)
-        for observer in batch.observers:
-            observer.instruction(event)
+        for listener in batch.on_instruction:
+            listener(event)

@@ -10,6 +10,7 @@ from pymm.devices.emulator.events import MemoryEvent
 from pymm.devices.emulator.lanes import Array
 
 _MAX_LOGGED = 1 << 21  # beyond this many accesses, the oldest are forgotten
+_REMOVED = -1  # a spare cell that nothing touches, since closing up a table at each write would be slow
 
 
 class Accesses(NamedTuple):
@@ -91,15 +92,15 @@ class Log:
         self._tabulate()
         for width, table in self._tables.items():
             if width not in self._marks:
-                self._marks[width] = np.zeros(self._nbytes // width, np.int32)
+                self._marks[width] = np.zeros(self._nbytes // width + 1, np.int32)
             marks, (cells, lanes) = self._marks[width], _cells(event, width)
             marks[cells] = lanes + 1
-            present = marks[table[0]]
+            present = marks.take(table[0])
             marks[cells] = 0
-            if len(hits := np.flatnonzero(present)):
-                _, numbers, times, sites = table[:, hits]
+            if len(hits := np.flatnonzero(present > 0)):
+                _, numbers, times, sites = table.take(hits, axis=1)
                 if remove:
-                    self._tables[width] = table.compress(present == 0, axis=1)
+                    table[0, hits] = _REMOVED
                 yield Accesses(numbers, times, sites, present[hits] - 1)
 
     def _tabulate(self) -> None:
@@ -114,6 +115,7 @@ class Log:
             )
             parts[event.width].append(part)
         for width, new in parts.items():
-            old = [self._tables[width]] if width in self._tables else []
-            self._tables[width] = np.concatenate(old + new, axis=1)[:, -_MAX_LOGGED:]
+            if (old := self._tables.get(width)) is not None:
+                new.insert(0, old.compress(old[0] != _REMOVED, axis=1))
+            self._tables[width] = np.concatenate(new, axis=1)[:, -_MAX_LOGGED:]
         self._fresh, self._fresh_count = [], 0

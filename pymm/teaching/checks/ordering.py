@@ -42,9 +42,8 @@ class Ordering(Observer):
         self.first += self.count
         self.count = len(blocks.indices) * blocks.threads
         self.now += 1
-        self.settled = (
-            0  # every access to shared memory before this time is behind every lane that can see it
-        )
+        # Every access to shared memory before this time is behind every lane that can see it.
+        self.settled = 0
         self._batches.append((self.first, blocks))
         self._threads, self._cluster = blocks.threads, prod(blocks.cluster)
         # These have one more entry, at -1, which stands for all lanes of earlier batches.

@@ -11,7 +11,7 @@ from pymm.devices.emulator.ptx import Location
 from pymm.kernels.base import Kernel
 from pymm.kernels.plain import PlainKernel
 from pymm.kernels.plan import Plan
-from pymm.problem import Problem
+from pymm.problem import Problem, ceil_div
 from pymm.teaching.checks.diagnosis import diagnose
 from pymm.teaching.checks.findings import Finding, Shape
 from pymm.teaching.checks.observations import Cures, Observations
@@ -124,7 +124,8 @@ class ProductChecker:
         (m, n, k), tile = outcome.shape, outcome.tile
         grid = self.kernel.geometry(m, n, k).grid
         detail = f"Left unwritten: {outcome.count(outcome.unwritten)}."
-        if np.prod(grid) < -(-m // tile.m) * -(-n // tile.n) and outcome.in_partial_tiles(outcome.unwritten):
+        tiles = ceil_div(m, tile.m) * ceil_div(n, tile.n)
+        if np.prod(grid) < tiles and outcome.in_partial_tiles(outcome.unwritten):
             store, cure = self._grid_line, f"The grid, {grid[0]} x {grid[1]} blocks, rounds down. {_ROUND_UP}"
         else:
             cure = "Check the guard and the index of the store."

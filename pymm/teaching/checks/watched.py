@@ -24,7 +24,7 @@ from pymm.teaching.checks.subscripts import Subscripts, Suspects, find_suspects
 from pymm.teaching.checks.uninitialised import Uninitialised, unset_by_warnings
 from pymm.teaching.checks.vigil import Vigil
 
-_STEPS_A_SECOND = 200_000  # more than the emulator can take, but a bound that no clock can change
+_STEPS_A_SECOND = 200_000  # about the emulator's pace, and a bound that no clock can change
 
 
 class WatchedEmulator:

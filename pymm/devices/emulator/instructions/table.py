@@ -60,4 +60,9 @@ def elementwise(
     types = sources or [op.type] * len(operands)
     readers = [op.reader(text, type_name) for text, type_name in zip(operands, types, strict=True)]
     write = op.writer(destination, result or op.type)
+    match readers:  # spelt out, since a list costs as much as a small array's arithmetic
+        case [a]:
+            return lambda batch: write(batch, function(a(batch)))
+        case [a, b]:
+            return lambda batch: write(batch, function(a(batch), b(batch)))
     return lambda batch: write(batch, function(*[read(batch) for read in readers]))

@@ -16,7 +16,7 @@ from pymm.devices.emulator.instructions.table import Action, instruction
 from pymm.devices.emulator.lanes import ALL, Array, select
 from pymm.devices.emulator.operands import Op, Reader, elements
 from pymm.devices.emulator.ptx import split_list
-from pymm.devices.emulator.scalars import UNSIGNED, DType
+from pymm.devices.emulator.scalars import UNSIGNED
 
 CHUNK = 16  # the bytes that a swizzle keeps together
 BOX_ALIGNMENT = 128
@@ -49,8 +49,8 @@ def _require_aligned(batch: Batch, lane: int, what: str, value: int, alignment: 
 
 def _box(
     batch: Batch, lane: int, map_address: int, shared: int, corner: list[int]
-) -> tuple[DType, Array, Array, Array]:
-    """The elements' type, their global addresses, which of those are inside, and their shared addresses."""
+) -> tuple[Array, Array, Array]:
+    """For each chunk: its global address, how many of its bytes lie in the tensor, and its shared one."""
     _require_aligned(batch, lane, "a tensor map's address", map_address, MAP_ALIGNMENT)
     _require_aligned(batch, lane, "a shared address", shared, BOX_ALIGNMENT)
     chunks = map_address + np.arange(0, tensor_map.TENSOR_MAP_BYTES, CHUNK)[np.newaxis]
@@ -59,15 +59,17 @@ def _box(
         raise batch.fault("illegal-instruction", f"gives TMA no tensor map of {len(corner)} axes.", lane)
     layout, pointer = decoded
     _require_aligned(batch, lane, "a box with a first column", corner[0] * layout.itemsize, CHUNK)
-    addresses, inside = np.array(pointer), np.array(True)
-    axes = zip(corner, layout.box, layout.shape, (layout.itemsize, *layout.strides), strict=True)
+    along_row = corner[0] * layout.itemsize + np.arange(0, layout.box[0] * layout.itemsize, CHUNK)
+    addresses = pointer + along_row
+    inside = (layout.shape[0] * layout.itemsize - along_row).clip(0, CHUNK) * (along_row >= 0)
+    axes = zip(corner[1:], layout.box[1:], layout.shape[1:], layout.strides, strict=True)
     for start, length, size, stride in axes:
         index = np.arange(start, start + length)
         addresses = np.add.outer(index * stride, addresses)
-        inside = np.logical_and.outer((index >= 0) & (index < size), inside)
-    packed = shared + layout.itemsize * np.arange(addresses.size)[np.newaxis]
+        inside = np.multiply.outer((index >= 0) & (index < size), inside)
+    packed = shared + CHUNK * np.arange(addresses.size)[np.newaxis]
     in_shared = swizzle(packed, tensor_map.SWIZZLE_BYTES)
-    return UNSIGNED[layout.itemsize], addresses.reshape(1, -1), inside.reshape(1, -1), in_shared
+    return addresses.reshape(1, -1), inside.reshape(1, -1), in_shared
 
 
 def _tensor_operand(op: Op, text: str) -> list[Reader]:
@@ -114,9 +116,16 @@ def _load_box(op: Op) -> Action:
 
     def run(batch: Batch) -> None:
         for lane, barrier, blocks, shared, map_address, *corner in _each_lane(batch, *readers):
-            dtype, sources, inside, destinations = _box(batch, lane, map_address, shared, corner)
-            data = load(batch, sources, dtype, 1, _for(batch, lane, inside)) * inside[..., np.newaxis]
-            deliver(batch, lane, destinations, data, barrier, blocks)
+            sources, inside, destinations = _box(batch, lane, map_address, shared, corner)
+            # A row may end inside a chunk. Read in the widest pieces that do not straddle that.
+            width = int(np.gcd.reduce(inside, axis=None, initial=CHUNK))
+            starts = np.arange(0, CHUNK, width)
+            wanted = (starts < inside.T).reshape(1, -1)
+            pieces = (sources.T + starts).reshape(1, -1)
+            data = (
+                load(batch, pieces, UNSIGNED[1], width, _for(batch, lane, wanted)) * wanted[..., np.newaxis]
+            )
+            deliver(batch, lane, destinations, data.reshape(1, -1, CHUNK), barrier, blocks)
 
     return run
 
@@ -131,16 +140,10 @@ def _store_box(op: Op) -> Action:
                 raise batch.fault(
                     "illegal-instruction", f"has TMA store a box at {corner}, below zero.", lane
                 )
-            dtype, destinations, inside, sources = _box(batch, lane, map_address, shared, corner)
+            destinations, inside, sources = _box(batch, lane, map_address, shared, corner)
             # The hardware clips a store only at whole chunks, and so writes past a row that ends inside one.
-            per_chunk = CHUNK // dtype.itemsize
-            inside = inside[:, ::per_chunk].repeat(per_chunk, axis=1)
-            store(
-                batch,
-                destinations,
-                load(batch, sources, dtype, 1, _for(batch, lane)),
-                _for(batch, lane, inside),
-            )
+            data = load(batch, sources, UNSIGNED[1], CHUNK, _for(batch, lane))
+            store(batch, destinations, data, _for(batch, lane, inside > 0))
 
     return run
 
