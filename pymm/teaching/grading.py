@@ -1,13 +1,10 @@
 """Grades a folder of submissions. Each runs in a process of its own, so that none can stop the rest."""
 
 import csv
-import json
 import os
 import re
-import subprocess
-import sys
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -16,16 +13,19 @@ from pymm.devices.emulator.compiler import find_toolchain
 from pymm.errors import ConstraintError, KernelError, PymmError
 from pymm.teaching.files import create
 from pymm.teaching.lab_check import check_lab
-from pymm.teaching.labs import Lab, find_lab, lab_of
+from pymm.teaching.labs import Lab, lab_of
 from pymm.teaching.page import printable
+from pymm.teaching.workers import Failure, run_apart
 
 SECONDS = 15.0  # longer than a student's own check allows, since several run side by side
 
 _SUFFIXES = (".cu", ".j2")
 _COMPANIONS = (".h", ".cuh", ".hpp", ".md", ".csv", ".png", ".svg")  # expected beside a submission
 _MAX_WORKERS = 4
-_SPARE_SECONDS = 90  # to start, compile and count; the checks' own limits stop nearly everything sooner
+_SPARE_SECONDS = 90  # to compile and count; the checks' own limits stop nearly everything sooner
 _MAX_CELL = 2000
+
+Job = Callable[[], dict[str, str]]
 
 
 class Grade(NamedTuple):
@@ -65,42 +65,36 @@ def grade(submissions: Submissions, lab: Lab | None, out: Path, seconds: float =
     """Write each row of the new file `out` as it is yielded. With no `lab`, each file names its own."""
     find_toolchain()  # a missing compiler is the teacher's to mend, not every student's error
     create(out, b"")
-    pool = ThreadPoolExecutor(min(_MAX_WORKERS, len(os.sched_getaffinity(0))))
-    try:
-        with out.open("a", encoding="utf-8-sig", newline="") as file:  # Excel needs the BOM to read UTF-8
-            table = csv.writer(file)
-            table.writerow(Grade._fields)
-            for row in pool.map(partial(_grade_apart, submissions.folder, lab, seconds), submissions.files):
-                table.writerow(map(_as_text, row))
-                file.flush()
-                yield row
-    finally:
-        pool.shutdown(cancel_futures=True)
+    entries = [_enter(work, submissions.folder, lab, seconds) for work in submissions.files]
+    at_once = min(_MAX_WORKERS, len(os.sched_getaffinity(0)))
+    results = run_apart([job for _, job in entries if job], at_once, 2 * seconds + _SPARE_SECONDS)
+    # Excel needs the BOM to read UTF-8.
+    with closing(results), out.open("a", encoding="utf-8-sig", newline="") as file:
+        table = csv.writer(file)
+        table.writerow(Grade._fields)
+        for row, job in entries:
+            cells = next(results) if job else {}
+            if isinstance(cells, Failure):
+                cells = {"message": f"The checks were {cells.cause}."}
+            row = row._replace(**cells)
+            table.writerow(map(_as_text, row))
+            file.flush()
+            yield row
 
 
-def _grade_apart(folder: Path, lab: Lab | None, seconds: float, work: Path) -> Grade:
+def _enter(work: Path, folder: Path, lab: Lab | None, seconds: float) -> tuple[Grade, Job | None]:
+    """A file's row, and the job that fills in the rest if the file can be graded at all."""
     row = Grade(printable(str(work.relative_to(folder))), lab.name if lab else "", "error")
     if work.is_symlink() or not work.is_file():
-        return row._replace(message="This is a link or a special file, not the work itself.")
+        return row._replace(message="This is a link or a special file, not the work itself."), None
     try:
         lab = lab or lab_of(work)
     except PymmError as error:
-        return row._replace(message=str(error))
-    row = row._replace(lab=lab.name)
-    # -P keeps the current folder, which may hold students' Python files, off the path.
-    command = [sys.executable, "-P", "-m", __name__, lab.handle, str(work), str(seconds)]
-    timeout = 2 * seconds + _SPARE_SECONDS
-    try:
-        worker = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout)
-    except subprocess.TimeoutExpired:
-        return row._replace(message=f"The checks were stopped after {timeout:g} s.")
-    if worker.returncode:
-        last_words = worker.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        return row._replace(message=f"The checks crashed, with status {worker.returncode}. {last_words}")
-    return row._replace(**json.loads(worker.stdout.splitlines()[-1]))
+        return row._replace(message=str(error)), None
+    return row._replace(lab=lab.name), partial(_cells, lab, work, seconds)
 
 
-def _grade_here(lab: Lab, work: Path, seconds: float) -> dict[str, str]:
+def _cells(lab: Lab, work: Path, seconds: float) -> dict[str, str]:
     try:
         report = check_lab(lab, work, seconds)
     except (PymmError, MemoryError) as error:
@@ -123,7 +117,3 @@ def _as_text(cell: str) -> str:
     """One line that a spreadsheet will not run, even one that splits at semicolons."""
     text = " ".join(printable(cell).split())[:_MAX_CELL]
     return re.sub(r"(^|;)(?=[\s\"]*[=+\-@])", r"\1'", text)
-
-
-if __name__ == "__main__":
-    print("\n" + json.dumps(_grade_here(find_lab(sys.argv[1]), Path(sys.argv[2]), float(sys.argv[3]))))

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import shutil
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from pymm.teaching import grading
+from pymm.teaching.lab_check import check_lab
 from pymm.teaching.labs import find_lab
 
 SOLUTION = (Path(__file__).with_name("lab_solutions") / "naive.cu").read_text()
@@ -139,6 +141,21 @@ def test_grading_goes_on_past_an_endless_submission(run):
     write("class/b.cu", "")
     assert run("grade", "class", "--lab", "naive", "--seconds", 0.3)[0] == 0
     assert [(row["result"], row["findings"]) for row in rows().values()] == [("fail", "hang"), ("error", "")]
+
+
+@pytest.mark.parametrize(
+    ("crash", "words"), [(partial(os._exit, 3), "with status 3"), (lambda: 1 // 0, "ZeroDivisionError")]
+)
+def test_grading_goes_on_past_a_worker_that_crashes(run, monkeypatch, crash, words):
+    def check_or_crash(lab, work, seconds):
+        return crash() if work.name == "a.cu" else check_lab(lab, work, seconds)
+
+    monkeypatch.setattr(grading, "check_lab", check_or_crash)
+    write("class/a.cu", SOLUTION)
+    write("class/b.cu", SOLUTION)
+    assert run("grade", "class", "--lab", "naive")[0] == 0
+    assert [row["result"] for row in rows().values()] == ["error", "pass"]
+    assert words in rows()["a.cu"]["message"]
 
 
 def test_a_worker_that_outlasts_its_limit_is_stopped(run, monkeypatch):
