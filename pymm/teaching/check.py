@@ -44,7 +44,7 @@ def check(
     """Run a kernel on the emulator under every check. A faulty kernel gives a report, not an exception.
 
     Args:
-        kernel_or_path: a student's file, a kernel, its name, or a `RawKernel`.
+        kernel_or_path: a student's file, a kernel, a name such as "tiled:edges=pad", or a `RawKernel`.
         dtype, tile_dim: by default, what the file was written for, or else float32 and 16.
         args: what each parameter is given, such as "A,B,C,M,K,N". For a `RawKernel`, the values themselves.
         shapes: (M, N, K) to run instead of the usual ones.

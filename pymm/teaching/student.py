@@ -1,5 +1,6 @@
 """From whatever names a kernel (an object, a name or a student's file) to a `Kernel`."""
 
+import ast
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -12,6 +13,7 @@ from numpy.typing import DTypeLike
 from pymm.errors import ConstraintError, PymmError
 from pymm.kernels import KERNELS, kernel_class
 from pymm.kernels.base import Kernel
+from pymm.kernels.elements import element_dtype
 from pymm.kernels.tiled import TiledMatmul
 
 KernelLike = Kernel | type[Kernel] | str | PathLike[str]
@@ -24,20 +26,23 @@ def load_kernel(
     tile_dim: int | None = None,
     args: str | Sequence[str] | None = None,
 ) -> Kernel:
-    """A kernel object, one of pymm's by name, or a student's file. Options left out keep their defaults."""
+    """A kernel object, a student's file, or one of pymm's as `name` or `name:parameter=value,...`.
+
+    Options left out keep their defaults.
+    """
     given = {"dtype": dtype, "tile_dim": tile_dim, "args": args}
     options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if isinstance(kernel_or_path, Kernel):
         require_parameters(type(kernel_or_path), options)
         return replace(kernel_or_path, **options) if options else kernel_or_path
     if isinstance(kernel_or_path, type) and issubclass(kernel_or_path, Kernel):
-        require_parameters(kernel_or_path, options)
-        return kernel_or_path(**options)
+        return _build(kernel_or_path, options)
     if not isinstance(kernel_or_path, str | PathLike):
         raise TypeError(f"Expected a pymm kernel, its name or the path of a file, not {kernel_or_path!r}.")
     if is_path(kernel_or_path):
         return _load_file(TiledMatmul(template=kernel_or_path, **options), infer_dtype=dtype is None)
-    return load_kernel(kernel_class(str(kernel_or_path)), **options)
+    name, _, settings = str(kernel_or_path).partition(":")
+    return _build(kernel_class(name), options | dict(map(_setting, filter(None, settings.split(",")))))
 
 
 def is_path(name: str | PathLike[str]) -> bool:
@@ -54,6 +59,21 @@ def require_parameters(kernel: type[Kernel], names: Iterable[str]) -> None:
     if unknown := [name for name in names if name not in known]:
         offered = ", ".join(name for name in known if name != "dtype")
         raise ConstraintError(f"The {kernel.name} kernel has no {unknown[0]}. It has: {offered}.")
+
+
+def _build(kernel: type[Kernel], parameters: dict[str, Any]) -> Kernel:
+    require_parameters(kernel, parameters)
+    return kernel(**parameters)
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    name, _, value = map(str.strip, text.partition("="))
+    try:
+        return name, element_dtype(value) if name == "dtype" else ast.literal_eval(value.capitalize())
+    except (ValueError, SyntaxError, TypeError) as error:
+        if name == "dtype":
+            raise ConstraintError(f"{text}: {error}") from None
+        return name, value
 
 
 def _load_file(kernel: TiledMatmul, infer_dtype: bool) -> TiledMatmul:

@@ -57,6 +57,14 @@ def test_no_false_alarm_on_our_own(name):
     assert pymm.check(name, shapes=[(5, 9, 7)]).findings == ()
 
 
+def test_a_kernel_is_named_as_on_the_command_line():
+    report = pymm.check("tiled:edges=pad,transpose_b=true,dtype=int64", tile_dim=8, shapes=[(5, 9, 7)])
+    assert report.subject == repr(pymm.TiledMatmul("int64", tile_dim=8, edges="pad", transpose_b=True))
+    for name, words in [("tiled:size=3", "has no size"), ("tiled:dtype=real", "dtype=real")]:
+        with pytest.raises(pymm.ConstraintError, match=words):
+            pymm.check(name)
+
+
 def test_no_false_alarm_on_a_ring_of_stages_that_wraps_round():
     kernel = pymm.HopperMatmul(tile_n=128, cluster=2, stages=2)
     assert pymm.check(kernel, shapes=[(9, 8, 200)]).findings == ()
