@@ -185,6 +185,21 @@ FAULTS = {
             blame="sum +=",
         ),
     ),
+    "tile not declared shared": Fault(
+        "uninitialised-read",
+        "declare it __shared__",
+        edit(TILED, ("__shared__ T As", "T As"), blame="sum +="),
+    ),
+    "local array not filled at the edge": Fault(
+        "uninitialised-read",
+        "`= {0}`",
+        edit(CHUNKED, ("a[i] = t + i < K ?", "if (t + i < K) a[i] = true ?"), blame="sum +="),
+    ),
+    "unset shared array that is called C": Fault(
+        "uninitialised-read",
+        "Fill every element",
+        edit(NAIVE, ("T sum = 0;", "T sum; { __shared__ T C[2]; sum = C[1]; }"), blame="T sum"),
+    ),
     "past a local array": Fault(
         "out-of-bounds",
         "local `a`",

@@ -8,7 +8,7 @@ from pymm.devices.emulator.events import MemoryEvent, Observer
 from pymm.devices.emulator.ptx import Location
 from pymm.teaching.checks.findings import Finding, Kind
 
-Cures = Mapping[tuple[Kind, str], str]  # by the name of an array, where more is known of it than its size
+Cures = Mapping[tuple[Kind, str], str]  # by the name of a global array, where its part is known
 
 _MAX_PRINTED, _MAX_PRINTED_LINES = 2000, 20
 

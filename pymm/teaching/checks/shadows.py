@@ -45,6 +45,12 @@ class Shadows:
         found = self.of(region).view(_ITEMS[event.width])[_index(event)].view(np.uint8)
         return found.reshape(len(event.lanes), parts, -1).min(axis=2) if found.any() else None
 
+    def is_shared_out(self, region: Region, block: int, threads: int) -> bool:
+        """Whether several threads of a block have each set a different part of their own local array."""
+        copies = self.of(region).reshape(region.copies, -1)[block * threads :][:threads, : region.nbytes]
+        written = copies != UNWRITTEN
+        return bool(written.sum(axis=0).max() == 1 and written.any(axis=1).sum() > 1)
+
     def write(self, event: MemoryEvent, marks: Array | None) -> None:
         """`marks` is as `read` gives it."""
         region, item = event.region, _ITEMS[event.width]

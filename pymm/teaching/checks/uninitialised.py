@@ -25,8 +25,10 @@ _CURES = {
     "local": "Give it a value first: `= {0}` where it is declared sets all of it to zero.",
     "global": "Write it before it is read.",
 }
-
-
+_NOT_SHARED = (
+    "Each thread has a copy of its own, and fills a different part of it. "
+    "If they are to fill one together, declare it __shared__."
+)
 _WARNING = re.compile(r'^(.+)\((\d+)\): warning #549-D: variable "(\w+)"', re.MULTILINE)
 
 
@@ -52,6 +54,7 @@ class _Origin:
     variable: Declared | None = None
     used: bool = False  # by more than the moves that the compiler adds
     reported: bool = False
+    shared_out: bool = False  # a local array that threads fill as if it were shared
 
 
 class Uninitialised(Observer):
@@ -67,9 +70,8 @@ class Uninitialised(Observer):
 
     def batch_started(self, blocks: Blocks) -> None:
         self._blocks = blocks
-        self._registers: dict[
-            tuple[Hashable, str], Array
-        ] = {}  # by chain of calls and name, if any is marked
+        # By chain of calls and name, for those in which any lane is marked.
+        self._registers: dict[tuple[Hashable, str], Array] = {}
 
     def unwritten_register(self, event: RegisterEvent) -> None:
         if self._checked:
@@ -172,9 +174,11 @@ class Uninitialised(Observer):
     def _mark(self, cause: Hashable, site: Site, lane: int, region: Region | None) -> int:
         mark = self._marks_by_cause.setdefault(cause, min(len(self._origins) + 1, UNWRITTEN - 1))
         if mark not in self._origins:
-            self._origins[mark] = _Origin(
-                site, Thread(*self._blocks.identify(lane)), region, used=bool(region)
-            )
+            origin = _Origin(site, Thread(*self._blocks.identify(lane)), region, used=bool(region))
+            if region and region.space == "local":
+                threads = self._blocks.threads
+                origin.shared_out = self._shadows.is_shared_out(region, lane // threads, threads)
+            self._origins[mark] = origin
         return mark
 
     def _trace(self, mark: int, event: InstructionEvent, flow: Dataflow) -> None:
@@ -203,9 +207,9 @@ class Uninitialised(Observer):
     ) -> Finding:
         if origin.region:
             what = describe(origin.region)
-            cure = self._seen.cures.get(
-                ("uninitialised-read", origin.region.name), _CURES[origin.region.space]
-            )
+            cure = _NOT_SHARED if origin.shared_out else _CURES[origin.region.space]
+            if origin.region.space == "global":
+                cure = self._seen.cures.get(("uninitialised-read", origin.region.name), cure)
         elif variable := origin.variable:
             what, cure = (
                 f"`{variable.name}`",
