@@ -70,6 +70,20 @@ def test_no_false_alarm_on_a_ring_of_stages_that_wraps_round():
     assert pymm.check(kernel, shapes=[(9, 8, 200)]).findings == ()
 
 
+def test_an_mbarrier_must_be_set_up_before_other_threads_use_it():
+    source = r"""__global__ void k() {
+        __shared__ unsigned long long barrier;
+        unsigned at = __cvta_generic_to_shared(&barrier);
+        if (threadIdx.x == 0) asm volatile("mbarrier.init.shared.b64 [%0], 64;" :: "r"(at));
+        __syncthreads();
+        asm volatile("mbarrier.arrive.shared.b64 _, [%0];" :: "r"(at));
+    }"""
+    assert pymm.check(pymm.RawKernel(source, "k"), grid=2, block=64).ok
+    hasty = pymm.RawKernel(edit(source, ("__syncthreads();", "")), "k")
+    (finding,) = pymm.check(hasty, grid=2, block=64).findings
+    assert (finding.kind, finding.line, finding.other_line) == ("race", 6, 4)
+
+
 def test_whole_warps_may_exit_before_a_barrier_only_if_the_result_is_right(check):
     spare = "// pymm: block = TILE_DIM, TILE_DIM + 2\n"
     assert check(spare + edit(TILED, ("    T sum", "    if (ty >= TILE_DIM) return;\n    T sum"))).ok

@@ -24,6 +24,10 @@ _NOUNS = {"load": "read", "store": "write", "atomic": "atomic update"}
 _IN_WARP = (
     " Even the threads of one warp need not run in step, volatile or not; for them __syncwarp() will do."
 )
+_SET_UP_FIRST = (
+    "Let one thread run mbarrier.init, and put a __syncthreads() after it, "
+    "or a cluster barrier if other blocks use it."
+)
 
 
 class _History:
@@ -36,23 +40,24 @@ class Races(Observer):
     def __init__(self, ordering: Ordering, findings: list[Finding]) -> None:
         self._ordering = ordering
         self._findings = findings
-        self._histories: dict[Region, _History] = {}
+        self._histories: dict[tuple[Region, bool], _History] = {}  # a region's mbarriers have their own
         self._sites: list[Site] = []
         self._site_numbers: dict[tuple[int, ...], int] = {}
         self._last_barrier: tuple[int, ...] = ()
         self._reported: set[tuple[int, str]] = set()
 
     def batch_started(self, blocks: Blocks) -> None:
-        self._histories = {
-            region: kept for region, kept in self._histories.items() if region.space == "global"
-        }
+        self._histories = {key: kept for key, kept in self._histories.items() if key[0].space == "global"}
 
     def barrier_released(self, event: BarrierEvent) -> None:
         self._last_barrier = event.site.position
 
     def memory(self, event: MemoryEvent) -> None:
         region, ordering, opcode = event.region, self._ordering, event.site.opcode
-        if region.space not in ("shared", "global") or event.kind == "mbarrier":
+        if region.space not in ("shared", "global"):
+            return
+        if event.kind == "mbarrier":  # its uses race only with setting it up
+            self._compare(event, "store" if opcode.startswith("mbarrier.init") else "poll")
             return
         whole_warp = opcode.startswith("wmma")  # which waits for all lanes, and leaves none ahead
         if whole_warp:
@@ -74,8 +79,9 @@ class Races(Observer):
 
     def _compare(self, event: MemoryEvent, kind: str) -> None:
         ordering, region = self._ordering, event.region
-        if (history := self._histories.get(region)) is None:
-            history = self._histories[region] = _History(region)
+        key = region, event.kind == "mbarrier"
+        if (history := self._histories.get(key)) is None:
+            history = self._histories[key] = _History(region)
         if (site := self._site_numbers.setdefault(event.site.position, len(self._sites))) == len(self._sites):
             self._sites.append(event.site)
         settled = ordering.settled if region.space == "shared" else 0
@@ -113,7 +119,12 @@ class Races(Observer):
             ordering.identify(earlier.numbers[one]),
         )
         here, there = event.site.location, self._sites[earlier.sites[one]].location
+        summary = f"race on {describe(event.region)}"
         place = "on this line" if here == there else f"at line {there.line}"
+        if event.kind == "mbarrier":
+            rival = f"{other.beside(who)} may still be setting it up {place}"
+            detail = f"{who.subject} uses an mbarrier here while {rival}."
+            return Finding("race", here, summary, detail, _SET_UP_FIRST, who, there.line, causes=("set-up",))
         detail = (
             f"{who.subject} {VERBS[event.kind]} here while {other.beside(who)} may still be "
             f"{_DOING[earlier_kind]} the same element {place}."
@@ -129,7 +140,7 @@ class Races(Observer):
         return Finding(
             "race",
             here,
-            f"race on {describe(event.region)}",
+            summary,
             detail,
             cure,
             who,
