@@ -8,7 +8,7 @@ using Index = long long;
 template <class T, int WIDTH>
 struct alignas(WIDTH * sizeof(T) < 16 ? WIDTH * sizeof(T) : 16) Vector {
     T item[WIDTH];
-    __device__ T& operator[](int i) { return item[i]; }
+    __device__ __forceinline__ T& operator[](int i) { return item[i]; }
 };
 
 template <class To, class From>
@@ -134,7 +134,7 @@ struct Slicing {
 
 // complex.cuh has a faster one for its numbers.
 template <class Sum>
-__device__ void add_product(Sum& sum, Sum x, Sum y) { sum += x * y; }
+__device__ __forceinline__ void add_product(Sum& sum, Sum x, Sum y) { sum += x * y; }
 
 // The last step of every product: C = alpha * sums + beta * C, rounded once.
 template <class Sum>

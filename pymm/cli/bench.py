@@ -19,6 +19,7 @@ from pymm.devices.base import Device
 from pymm.errors import ConstraintError
 from pymm.ops.streaming.limit import parse_limit
 from pymm.ops.streaming.progress import reporting
+from pymm.teaching.student import load_kernel
 
 _GPU_SHAPE, _EMULATOR_SHAPE = "4096", "70,50,90"
 
@@ -97,7 +98,7 @@ def bench(
     ]
     fields = [
         {
-            text: None if text == AUTO else options.parse_kernel(text, case.dtype, tile_dim, args)
+            text: None if text == AUTO else load_kernel(text, dtype=case.dtype, tile_dim=tile_dim, args=args)
             for text in kernels or []
         }
         or ({AUTO: None} if host else ladder(case, where, tile_dim))

@@ -4,6 +4,7 @@ import typer
 
 from pymm.cli import options
 from pymm.teaching import check as checking
+from pymm.teaching.student import load_kernel
 
 
 def check(
@@ -24,7 +25,8 @@ def check(
 ) -> None:
     """Find what is wrong with a kernel, and on which line. Needs no GPU."""
     shapes = [options.parse_shape(each) for each in shape] if shape else None
-    chosen = options.parse_kernel(kernel, options.parse_dtype(dtype) if dtype else None, tile_dim, args)
+    element = options.parse_dtype(dtype) if dtype else None
+    chosen = load_kernel(kernel, dtype=element, tile_dim=tile_dim, args=args)
     report = checking.check(chosen, shapes=shapes, seconds=seconds)
     if json:
         options.print_json(report.to_dict())

@@ -1,6 +1,5 @@
 """Options that several commands share, and how their text is read."""
 
-import ast
 import json
 import math
 import re
@@ -11,12 +10,10 @@ from rich.console import Console
 
 from pymm.benchmark.cases import Case
 from pymm.errors import ConstraintError
-from pymm.kernels import KERNELS, kernel_class
-from pymm.kernels.base import Kernel
+from pymm.kernels import KERNELS
 from pymm.kernels.elements import element_dtype
 from pymm.kernels.split import Precision
 from pymm.problem import DType
-from pymm.teaching.student import is_path, load_kernel, require_parameters
 
 KERNEL_HELP = (
     f"A kernel ({', '.join(KERNELS)}), with parameters if you like (tiled:tile_dim=32,edges=pad), "
@@ -60,37 +57,12 @@ def parse_case(
     return Case(*parse_shape(shape), element, batch, transposed, precision=cast(Precision, precision), **more)
 
 
-def parse_kernel(
-    text: str, dtype: DType | None = None, tile_dim: int | None = None, args: str | None = None
-) -> Kernel:
-    """`name`, `name:parameter=value,...`, or the path of a student's file."""
-    name, _, settings = text.partition(":")
-    if is_path(text) or not settings:
-        return load_kernel(text if is_path(text) else name, dtype=dtype, tile_dim=tile_dim, args=args)
-    kernel = kernel_class(name)
-    given = {"dtype": dtype, "tile_dim": tile_dim, "args": args}
-    parameters: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
-    parameters |= dict(map(_parse_setting, filter(None, settings.split(","))))
-    if "dtype" in parameters:
-        parameters["dtype"] = parse_dtype(str(parameters["dtype"]))
-    require_parameters(kernel, parameters)
-    return kernel(**parameters)
-
-
 def duration(seconds: float | None) -> str:
     return "-" if not seconds else f"{seconds * 1e6:.1f} us" if seconds < 1e-3 else f"{seconds * 1e3:.2f} ms"
 
 
 def print_json(value: Any) -> None:
     print(json.dumps(_finite(value), indent=2))
-
-
-def _parse_setting(text: str) -> tuple[str, Any]:
-    name, _, value = text.partition("=")
-    try:
-        return name.strip(), ast.literal_eval(value.capitalize())
-    except (ValueError, SyntaxError, TypeError):
-        return name.strip(), value
 
 
 def _finite(value: Any) -> Any:

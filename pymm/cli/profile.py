@@ -7,6 +7,7 @@ import typer
 from pymm.cli import options
 from pymm.teaching import pictures
 from pymm.teaching import profile as profiling
+from pymm.teaching.student import load_kernel
 
 
 def profile(
@@ -24,7 +25,8 @@ def profile(
     json: options.JsonOption = False,
 ) -> None:
     """Count a kernel's memory sectors and bank conflicts, line by line. On a GPU, time it too."""
-    chosen = options.parse_kernel(kernel, options.parse_dtype(dtype) if dtype else None, tile_dim, args)
+    element = options.parse_dtype(dtype) if dtype else None
+    chosen = load_kernel(kernel, dtype=element, tile_dim=tile_dim, args=args)
     if plot:
         pictures.require_drawable(plot)
     report = profiling.profile(chosen, options.parse_shape(shape), device=device)

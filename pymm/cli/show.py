@@ -11,6 +11,7 @@ from pymm.kernels.plan import Plan
 from pymm.kernels.rendering import read_text
 from pymm.ops import winners
 from pymm.ops.choice import choose
+from pymm.teaching.student import load_kernel
 
 _RUNNERS_UP = 3
 
@@ -30,7 +31,8 @@ def show(
     device: options.DeviceOption = None,
 ) -> None:
     """Print a kernel's CUDA C, or the kernel that a problem gets."""
-    chosen = kernel and options.parse_kernel(kernel, options.parse_dtype(dtype) if dtype else None, tile_dim)
+    element = options.parse_dtype(dtype) if dtype else None
+    chosen = kernel and load_kernel(kernel, dtype=element, tile_dim=tile_dim)
     if shape:
         element = chosen.element.name if chosen else dtype
         _explain(options.parse_case(shape, element, batch, transposed, precision), chosen or None, device)

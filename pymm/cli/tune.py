@@ -6,6 +6,7 @@ from pymm.benchmark import tuner
 from pymm.cli import options
 from pymm.devices import get_device
 from pymm.ops.streaming.progress import reporting
+from pymm.teaching.student import load_kernel
 
 
 def tune(
@@ -22,7 +23,7 @@ def tune(
 ) -> None:
     """Search for the fastest parameters for one problem, and have pymm.matmul use them on this card."""
     case = options.parse_case(shape, dtype, batch, transposed, precision)
-    named = options.parse_kernel(kernel, case.dtype) if kernel else None
+    named = load_kernel(kernel, dtype=case.dtype) if kernel else None
     with reporting(None, "tuning") as report:
         result = tuner.tune(case, get_device(device), named, report)
     print(f"{case}\n{options.duration(result.default_seconds):>10}  {result.default!r}, the default")

@@ -33,19 +33,19 @@ def load_kernel(
     given = {"dtype": dtype, "tile_dim": tile_dim, "args": args}
     options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if isinstance(kernel_or_path, Kernel):
-        require_parameters(type(kernel_or_path), options)
+        _require_parameters(type(kernel_or_path), options)
         return replace(kernel_or_path, **options) if options else kernel_or_path
     if isinstance(kernel_or_path, type) and issubclass(kernel_or_path, Kernel):
         return _build(kernel_or_path, options)
     if not isinstance(kernel_or_path, str | PathLike):
         raise TypeError(f"Expected a pymm kernel, its name or the path of a file, not {kernel_or_path!r}.")
-    if is_path(kernel_or_path):
+    if _is_path(kernel_or_path):
         return _load_file(TiledMatmul(template=kernel_or_path, **options), infer_dtype=dtype is None)
     name, _, settings = str(kernel_or_path).partition(":")
     return _build(kernel_class(name), options | dict(map(_setting, filter(None, settings.split(",")))))
 
 
-def is_path(name: str | PathLike[str]) -> bool:
+def _is_path(name: str | PathLike[str]) -> bool:
     """A kernel's name wins over a file that is called the same."""
     if not isinstance(name, str):
         return True
@@ -54,7 +54,7 @@ def is_path(name: str | PathLike[str]) -> bool:
     return name.partition(":")[0] not in KERNELS and ("." in name or "/" in name or os.path.exists(name))
 
 
-def require_parameters(kernel: type[Kernel], names: Iterable[str]) -> None:
+def _require_parameters(kernel: type[Kernel], names: Iterable[str]) -> None:
     known = [field.name for field in fields(kernel)]
     if unknown := [name for name in names if name not in known]:
         offered = ", ".join(name for name in known if name != "dtype")
@@ -62,7 +62,7 @@ def require_parameters(kernel: type[Kernel], names: Iterable[str]) -> None:
 
 
 def _build(kernel: type[Kernel], parameters: dict[str, Any]) -> Kernel:
-    require_parameters(kernel, parameters)
+    _require_parameters(kernel, parameters)
     return kernel(**parameters)
 
 
