@@ -23,7 +23,7 @@ RUNGS = {
     },
 }
 SIZE = 4096
-COUNTED = (128, 128, 512)  # step 6 splits only from K = 512 on
+COUNTED = (128, 128, 512)
 device = get_device()
 
 

@@ -31,8 +31,8 @@ def show(
     device: options.DeviceOption = None,
 ) -> None:
     """Print a kernel's CUDA C, or the kernel that a problem gets."""
-    element = options.parse_dtype(dtype) if dtype else None
-    chosen = kernel and load_kernel(kernel, dtype=element, tile_dim=tile_dim)
+    wanted = options.parse_dtype(dtype) if dtype else None
+    chosen = kernel and load_kernel(kernel, dtype=wanted, tile_dim=tile_dim)
     if shape:
         element = chosen.element.name if chosen else dtype
         _explain(options.parse_case(shape, element, batch, transposed, precision), chosen or None, device)
