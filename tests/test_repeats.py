@@ -64,6 +64,17 @@ def test_a_repeat_refuses_what_the_long_way_does(device):
         pymm.matmul(a, a, out, device=device)
 
 
+def test_a_stream_is_never_compared(device):
+    class Stream:
+        ptr = 0
+
+        def __eq__(self, other):
+            return self.ptr == other.ptr
+
+    a = whole((4, 4), 0)
+    np.testing.assert_array_equal(pymm.einsum("ij,jk", a, a, stream=Stream(), device=device), a @ a)
+
+
 def test_an_input_is_overwritten_in_one_step_that_ctrl_c_cannot_split(device, monkeypatch):
     link, directions = copies.link_to(device), []
     move = link.move

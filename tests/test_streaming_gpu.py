@@ -1,5 +1,8 @@
 """Streaming at sizes where copies and kernels really do overlap."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from oracle import operands
@@ -50,6 +53,18 @@ def test_large_arrays_go_to_the_device_and_back():
         array = pymm.asarray(each, "gpu")
         np.testing.assert_array_equal(array.get(), each)
         np.testing.assert_array_equal(array[:, 1:].get(), each[:, 1:])
+
+
+def test_a_large_array_can_be_fetched_while_python_exits():
+    code = """
+import numpy, os, pymm
+class Last:
+    def __del__(self, write=os.write):
+        write(1, b"%d" % self.array.get()[-1])
+last = Last()
+last.array = pymm.asarray(numpy.full(2**22, 7), "gpu")
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], timeout=60) == b"7"
 
 
 @pytest.mark.parametrize("order", ["C", "F"])

@@ -15,6 +15,7 @@ from pymm.devices.copiers import Copier
 from pymm.devices.courier import Courier, Errand
 from pymm.devices.link import Parcel
 from pymm.devices.ring import Ring
+from pymm.errors import OutOfMemoryError
 
 COPIERS = [Copier() for _ in range(3)]
 
@@ -106,6 +107,19 @@ def test_only_pageable_arrays_are_staged(pinned):
     port, host, device = Port(pinned), np.full((50, 60), 9, np.uint8)[:, :40], np.zeros((50, 40), np.uint8)
     port.move("upload", (host, device))
     assert device.all() and bool(port.buffers) != pinned
+
+
+def test_a_transfer_goes_on_when_no_more_memory_can_be_pinned(monkeypatch):
+    port, host, device = Port(), np.zeros(5000, np.uint8), np.ones(5000, np.uint8)
+
+    def pinned_bytes(nbytes):
+        if len(port.buffers) == 5:
+            raise OutOfMemoryError
+        return Port.pinned_bytes(port, nbytes)
+
+    monkeypatch.setattr(port, "pinned_bytes", pinned_bytes)
+    port.move("download", (host, device))
+    assert host.all()
 
 
 def test_a_cancelled_transfer_leaves_the_queue_whole():

@@ -16,6 +16,7 @@ import numpy as np
 
 from pymm.devices.copiers import Copier, Host, Outcome
 from pymm.devices.link import Direction, Parcel
+from pymm.errors import OutOfMemoryError
 from pymm.problem import View, ceil_div, merge_axes, power_of_two_from, round_up
 
 SLOTS, BUFFER_BYTES = 24, 4 * 2**20
@@ -53,7 +54,11 @@ class _Slot:
     def room_for(self, chunk: Host) -> tuple[Host, Host]:
         """The same part of the buffer as bytes, and shaped like the chunk."""
         if len(self.buffer) < chunk.nbytes:
-            self.buffer = self._pinner.pinned_bytes(power_of_two_from(chunk.nbytes))
+            nbytes = power_of_two_from(chunk.nbytes)
+            try:
+                self.buffer = self._pinner.pinned_bytes(nbytes)
+            except OutOfMemoryError:  # slower memory is better than a result that is half written
+                self.buffer = np.empty(nbytes, np.uint8)
         return self.buffer[: chunk.nbytes], np.ndarray(
             chunk.shape, chunk.dtype.newbyteorder("="), self.buffer
         )

@@ -194,7 +194,7 @@ def _kron_shape(a: Shape, b: Shape) -> Shape:
 
 def _attempt(options: object, given: Sequence[Any], out: Any, *extras: object) -> tuple[Any, Hashable]:
     """The short way, which is closed if any of `extras` is set."""
-    plain = given and extras.count(None) == len(extras)
+    plain = given and all(each is None for each in extras)
     return repeats.attempt(options, given, out) if plain else (None, None)
 
 

@@ -1,5 +1,6 @@
 """Copies whole arrays to and from a device, in turn with the kernels."""
 
+import sys
 from collections.abc import Iterable
 
 import numpy as np
@@ -26,7 +27,8 @@ def download(device: Device, pointer: int, host: Host, inputs: Iterable[object] 
 
 
 def _copy(device: Device, direction: Direction, parcels: list[Parcel]) -> None:
-    if sum([host.nbytes for host, _ in parcels]) < _LINK_FROM_BYTES:
+    # At exit, Python no longer lets the ring's threads run.
+    if sum([host.nbytes for host, _ in parcels]) < _LINK_FROM_BYTES or sys.is_finalizing():
         copy_now(device, direction, parcels)
     else:
         link_to(device).move(direction, parcels)

@@ -13,7 +13,7 @@ from pymm.teaching.checks.findings import Shape
 MAX_PRODUCTS = 256**3
 _USUAL_TILE, _SMALLEST_TILE, _LARGEST_TILE = 16, 8, 256
 _COSTLY_TILE = 64  # each thread has many elements, so the emulator takes many steps and gets fewer shapes
-_DEEP_K = 581  # round a Hopper kernel's ring of stages, and past the K at which float32 is split
+_DEEP_K = 581  # round a Hopper kernel's ring of stages, with float32 split in whole stages
 
 
 def find_tile(kernel: Kernel) -> Shape:
