@@ -65,7 +65,8 @@ class LimbMatmul(HopperMatmul):
             return lines, ALIGNMENT
         distinct = lines.distinct
         plane, plane_stride = tma.planes(plan, self.limbs, distinct.shape, _LIMB)
-        source, block = _pack_source(self.element, lines.row_major, lines.stored.rows_aligned(ALIGNMENT))
+        source = _pack_source(self.element, lines.row_major, lines.stored.rows_aligned(ALIGNMENT))
+        block = pack_block(self.element, lines.row_major)
         plan.launch(
             source,
             "cut",
@@ -83,19 +84,26 @@ class LimbMatmul(HopperMatmul):
         return super()._variables(problem) | {"WIDE": self.limbs > 4}
 
 
-@cache
-def _pack_source(dtype: DType, k_major: bool, aligned: bool) -> tuple[Source, tuple[int, int]]:
-    """The source, and the lines and steps of K that a block takes."""
-    thread_lines = 1 if k_major else min(4, ALIGNMENT // dtype.itemsize)
+def pack_block(dtype: DType, k_major: bool) -> tuple[int, int]:
+    """The lines and steps of K that a block of the packing pass takes."""
     depth = 128 if k_major else 64
-    lines = _PACK_THREADS // (depth // _PACK_STEPS) * thread_lines
+    return _PACK_THREADS // (depth // _PACK_STEPS) * _thread_lines(dtype, k_major), depth
+
+
+def _thread_lines(dtype: DType, k_major: bool) -> int:
+    return 1 if k_major else min(4, ALIGNMENT // dtype.itemsize)
+
+
+@cache
+def _pack_source(dtype: DType, k_major: bool, aligned: bool) -> Source:
+    lines, depth = pack_block(dtype, k_major)
     variables = {
         "BITS": "unsigned long long" if dtype.itemsize > 4 else "unsigned",
         "K_MAJOR": k_major,
         "ALIGNED": aligned,
         "THREADS": _PACK_THREADS,
-        "THREAD_LINES": thread_lines,
+        "THREAD_LINES": _thread_lines(dtype, k_major),
         "BLOCK_LINES": lines,
         "BLOCK_DEPTH": depth,
     }
-    return render(TEMPLATES / "limb_pack.cu.j2", dtype, variables, hopper=True), (lines, depth)
+    return render(TEMPLATES / "limb_pack.cu.j2", dtype, variables, hopper=True)

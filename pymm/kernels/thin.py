@@ -90,7 +90,8 @@ class ThinMatmul(StridedKernel):
         rows, columns = self._patch(problem, properties)
         jobs, turns = problem.tiles(rows, columns), ceil_div(problem.k, self.depth)
         # All these threads are resident at once, so that slices leave no block to run alone at the end.
-        wanted = properties.multiprocessors * THREADS * looping_blocks_per_sm(self.element, rows, columns)
+        resident = looping_blocks_per_sm(self.element, rows, columns, loaded_registers=4 * (rows + columns))
+        wanted = properties.multiprocessors * THREADS * resident
 
         fewest_lanes = 1
         if problem.a.row_major and turns > 3 and problem.k > SHORT_K:

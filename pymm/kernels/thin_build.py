@@ -6,6 +6,7 @@ from pymm.problem import ALIGNMENT, DType, Problem, View, ceil_div, power_of_two
 
 THREADS = 256
 SHORT_K = 8  # up to this, a loop along K would cost more than the products
+_SECTOR = 32  # bytes
 _PATCH_REGISTERS, _MOST_SUM_REGISTERS = 96, 64  # of the 128 that a thread may have
 
 
@@ -33,7 +34,7 @@ class ThinBuild:
     def blocks_per_sm(self) -> int:
         if self.one_turn:  # which holds only a row of sums at a time
             return 4 if self._loaded + _sum_registers(self._dtype, 1, self._tile[1]) <= 32 else 2
-        return looping_blocks_per_sm(self._dtype, *self._tile, self.unroll)
+        return looping_blocks_per_sm(self._dtype, *self._tile, self._loaded * self.unroll)
 
     @property
     def store_width(self) -> int:
@@ -49,7 +50,11 @@ class ThinBuild:
         """Whether it neither runs out of registers nor, being nearly all stores, makes them badly."""
         sums = _sum_registers(self._dtype, *self._tile)
         if self.one_turn:
-            return sums <= _MOST_SUM_REGISTERS and not self._stores_leave_gaps
+            c = self._problem.c
+            # A warp's store covers this much of one matrix, and the next matrix lies further on.
+            run = ceil_div(c.rows, self._tile[0]) * c.columns * c.dtype.itemsize
+            gaps = self._stores_leave_gaps or (self._tile[0] > 1 and run < _SECTOR)
+            return sums <= _MOST_SUM_REGISTERS and not gaps
         return sums + self._loaded <= _PATCH_REGISTERS
 
     @property
@@ -82,8 +87,8 @@ def walk(lines: View, count: int, depth: int) -> str:
     return "ACROSS_LINES" if count > 1 and has_vectors(lines, count) else "SCALARS"
 
 
-def looping_blocks_per_sm(dtype: DType, rows: int, columns: int, unroll: int = 1) -> int:
-    return 4 if 20 + _sum_registers(dtype, rows, columns) + 4 * (rows + columns) * unroll <= 64 else 2
+def looping_blocks_per_sm(dtype: DType, rows: int, columns: int, loaded_registers: int) -> int:
+    return 4 if 20 + _sum_registers(dtype, rows, columns) + loaded_registers <= 64 else 2
 
 
 def _sum_registers(dtype: DType, rows: int, columns: int) -> int:

@@ -66,6 +66,8 @@ def _patches(thin: ThinMatmul, problem: Problem, properties: Properties) -> Iter
     """The kernel as it fits itself, and with half and twice the rows or the columns."""
     fitted, oriented = thin.fitted(problem, properties), thin.oriented(problem)
     yield fitted
+    if fitted.slices == 2:  # a card that is half full may do better than a second launch
+        yield replace(fitted, slices=1)
     rows, columns = fitted.tile
     for tile in ((rows // 2, columns), (2 * rows, columns), (rows, columns // 2), (rows, 2 * columns)):
         fits = all(

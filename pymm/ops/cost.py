@@ -12,7 +12,7 @@ from pymm.kernels import tma
 from pymm.kernels.doubles import DoubleMatmul
 from pymm.kernels.elements import sum_dtype
 from pymm.kernels.hopper import TILE_M, HopperMatmul
-from pymm.kernels.limbs import LimbMatmul
+from pymm.kernels.limbs import LimbMatmul, pack_block
 from pymm.kernels.sliced import SlicedKernel, slice_depth
 from pymm.kernels.split import SplitMatmul
 from pymm.kernels.strided import StridedKernel, has_vectors
@@ -46,12 +46,12 @@ class Usage(NamedTuple):
 PRICES = {
     "double": Usage(1, 0.1, 9.1, 86, 37, 430, 36, 110000, 23000, 200, 5000, 28, 15, 2.6e6),
     "hopper": Usage(480, 0.36, 0.32, 0, 15, 130, 170000, 190000, 2e6, 0, 0, 39, 42, 3.6e6),
-    "limbs": Usage(8.4, 6, 4, 0, 60, 230, 1.3e6, 100000, 5e6, 0, 0, 39, 59, 2.8e6),
+    "limbs": Usage(10, 7, 3.3, 0, 49, 140, 310000, 31000, 3.5e6, 0, 0, 42, 56, 3.3e6),
     "mma": Usage(0.091, 1.8, 9.2, 53, 72, 300, 160, 330000, 63000, 83, 27000, 34, 60, 2.5e6),
-    "short": Usage(3.9, 0, 1.9, 37, 5, 89, 400, 55000, 55000, 1800, 12000, 28, 0, 2.7e6),
+    "short": Usage(4.4, 0, 2.3, 38, 5.7, 90, 150, 240000, 240000, 340, 4800, 29, 0, 2.7e6),
     "split": Usage(250, 5.8, 1.2, 0, 2.6, 98, 3.4e6, 110000, 1.7e6, 0, 0, 42, 39, 3.4e6),
-    "thin": Usage(4.4, 4.8, 6.5, 35, 0.81, 200, 500, 180000, 41000, 1400, 7300, 29, 250, 2.9e6),
-    "warp": Usage(1.9, 3.1, 2, 17, 13, 150, 65, 220000, 220000, 530, 11000, 31, 77, 2.3e6),
+    "thin": Usage(4, 4.5, 6.6, 36, 0.78, 230, 640, 190000, 47000, 1300, 7400, 29, 280, 2.9e6),
+    "warp": Usage(2.1, 2.8, 2.6, 20, 8.3, 120, 83, 220000, 750000, 500, 11000, 32, 77, 2.3e6),
     "wide warp": Usage(3.7, 1.5, 17, 99, 17, 190, 210, 70000, 270000, 730, 9400, 43, 41, 2.8e6),
 }
 _BLEND = 2.0  # limits that are about equal add up to more than either, but less than both
@@ -186,6 +186,9 @@ def _hopper(kernel: HopperMatmul, problem: Problem, depth: int, slices: int, sms
         packing, launches = 3 * _bytes(problem.a) + 3 * kernel.parts * _bytes(problem.b), 5
     elif isinstance(kernel, LimbMatmul):
         launches += kernel.limbs > 1
+        # A block that is mostly empty takes as long as a full one.
+        blocks = [(lines.distinct, pack_block(kernel.element, lines.row_major)) for lines in packed]
+        packing = 2 * kernel.limbs * sum(lines.tiles(*block) * prod(block) for lines, block in blocks)
     stages = ceil_div(depth, kernel.depth) * kernel.passes // len(kernel.products)
     lines = TILE_M + kernel.tile_n // kernel.cluster
     return Usage(
