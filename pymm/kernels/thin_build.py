@@ -6,6 +6,7 @@ from pymm.problem import ALIGNMENT, DType, Problem, View, ceil_div, power_of_two
 
 THREADS = 256
 SHORT_K = 8  # up to this, a loop along K would cost more than the products
+_SCALAR_DEPTH = 4  # a vector's worth of small elements, one in each register, would spill
 _SECTOR = 32  # bytes
 _PATCH_REGISTERS, _MOST_SUM_REGISTERS = 96, 64  # of the 128 that a thread may have
 
@@ -22,6 +23,8 @@ class ThinBuild:
             "SCALARS" if general else walk(lines, count, self.depth)
             for lines, count in zip((problem.a, problem.b.transposed), tile, strict=True)
         ]
+        if not self.one_turn and "SCALARS" in self.walks and "ALONG_K" not in self.walks:
+            self.depth = min(self.depth, _SCALAR_DEPTH)
         # The registers that one turn's loads take. Vectors are packed, but scalars take at least one each.
         self._loaded = sum(
             ceil_div(count * self.depth * max(dtype.itemsize, 4 * (way == "SCALARS")), 4)

@@ -158,7 +158,7 @@ def _thin(kernel: ThinMatmul, problem: Problem, depth: int, slices: int, sms: in
     # Without a lane for each sector of a row of A, a warp's loads are spread over many cache lines.
     spread = 2 if problem.a.row_major and kernel.lanes * kernel.near < 32 and depth > 4 * kernel.depth else 1
     stored = threads // kernel.lanes * elements
-    waits = 1 if build.one_turn else k // kernel.depth + k % kernel.depth
+    waits = 1 if build.one_turn else k // build.depth + k % build.depth
     return Usage(
         threads * k * elements * _work(kernel),
         threads * elements * (kernel.lanes.bit_length() - 1) * max(itemsize, 4),
