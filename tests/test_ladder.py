@@ -105,6 +105,13 @@ def test_the_thin_kernel_built_for_a_short_k(device, dtype, shape, patch, layout
     assert np.all(whole.get()[outside] == MARGIN)
 
 
+@pytest.mark.parametrize("columns", [1, 4])
+def test_the_thin_kernel_with_a_b_that_repeats_along_k(device, columns):
+    a, row = operands(9, 1, 301)[0], operands(1, columns, 1)[1]
+    b = np.broadcast_to(row, (301, columns))
+    assert_product(pymm.ThinMatmul(slices=2)(a, b, device=device), a, b)
+
+
 @pytest.mark.parametrize("k", [3, 8, 20])
 def test_the_thin_kernel_scales_in_vectors(device, k):
     a, b, c = (np.round(each) for each in (*operands(9, 16, k), operands(9, 1, 16)[0]))

@@ -72,6 +72,7 @@ class ThinBuild:
             "UNROLL": self.unroll,
             "BLOCKS_PER_SM": self.blocks_per_sm,
             "SCALED": self._problem.scaled or self._general,
+            "B_REPEATS": not self._general and self._problem.k > SHORT_K and not self._problem.b.strides[-2],
             "C_VECTORS": self.store_width > 1,
             "A_WALK": self.walks[0],
             "B_WALK": self.walks[1],

@@ -36,7 +36,7 @@ _DOUBLE_TILES = {
 }
 _MMA_TILES = [(128, 128, 32), (64, 64, 64), (32, 32, 64), (16, 64, 64), (64, 16, 64)]
 _FAST_DOUBLES = ((8, 0), (9, 0), (10, 0))  # other cards have few double-precision units of either kind
-_THIN_SIDE, _THIN_K = 48, 32
+_THIN_SIDE, _THIN_K = 32, 32
 _LEAST_FOR_HOPPER = 2**22  # products
 
 

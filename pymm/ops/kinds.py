@@ -18,7 +18,8 @@ Maker = Callable[[], Any]
 
 
 class Kind(NamedTuple):
-    layout: Callable[[Any], Hashable]  # all that a plan or a check depends on; None if it needs the long way
+    setting: Callable[[Any], Hashable]  # what surrounds a call on this array; None if it needs the long way
+    layout: Callable[[Any], Hashable]  # all that a plan or a check depends on; None likewise
     pointer: Callable[[Any], int]
     maker: Callable[[Any], Maker]  # of empty arrays laid out as this dense one
 
@@ -48,43 +49,44 @@ def _ours() -> Kind:
 
         return make
 
-    return Kind(layout, attrgetter("pointer"), maker)
+    return Kind(lambda _: (), layout, attrgetter("pointer"), maker)
 
 
 def _numpy() -> Kind:
-    def layout(x: Any) -> Hashable:
-        if listener.get() is not None:
-            return None  # only the long way notes where the time goes
-        return x.shape, x.strides, x.dtype, x.flags.writeable, os.environ.get("PYMM_DEVICE")
+    def setting(_: Any) -> Hashable:
+        # Only the long way notes where the time goes.
+        return os.environ.get("PYMM_DEVICE", "") if listener.get() is None else None
 
     def maker(x: Any) -> Maker:
         return partial(np.empty, x.shape, x.dtype, "C" if x.flags.c_contiguous else "F")
 
-    return Kind(layout, attrgetter("ctypes.data"), maker)
+    return Kind(
+        setting, attrgetter("shape", "strides", "dtype", "flags.writeable"), attrgetter("ctypes.data"), maker
+    )
 
 
 def _torch(torch: Any) -> Kind:
-    # The public current_stream costs as much as the whole call. Triton relies on this one too.
+    def setting(x: Any) -> Hashable:
+        # The public current_stream costs as much as the whole call. Triton relies on this one too.
+        return () if x.is_cuda and not torch._C._cuda_getCurrentRawStream(x.get_device()) else None
+
     def layout(x: Any) -> Hashable:
-        index = x.get_device()
         if not x.is_cuda or x.requires_grad or x.is_conj() or x.is_neg():
             return None
-        if torch._C._cuda_getCurrentRawStream(index):
-            return None
-        return x.shape, x.stride(), x.dtype, index, x.data_ptr() % ALIGNMENT
+        return x.shape, x.stride(), x.dtype, x.get_device(), x.data_ptr() % ALIGNMENT
 
     def maker(x: Any) -> Maker:
         return partial(torch.empty_strided, x.shape, x.stride(), dtype=x.dtype, device=x.device)
 
-    return Kind(layout, torch.Tensor.data_ptr, maker)
+    return Kind(setting, layout, torch.Tensor.data_ptr, maker)
 
 
 def _cupy(cupy: Any) -> Kind:
+    def setting(x: Any) -> Hashable:
+        return None if cupy.cuda.get_current_stream(x.data.device_id).ptr else ()
+
     def layout(x: Any) -> Hashable:
-        index = x.data.device_id
-        if cupy.cuda.get_current_stream(index).ptr:
-            return None
-        return x.shape, x.strides, x.dtype, index, x.data.ptr % ALIGNMENT
+        return x.shape, x.strides, x.dtype, x.data.device_id, x.data.ptr % ALIGNMENT
 
     def maker(x: Any) -> Maker:
         device, shape, strides, dtype, nbytes = x.device, x.shape, x.strides, x.dtype, x.nbytes
@@ -95,4 +97,4 @@ def _cupy(cupy: Any) -> Kind:
 
         return make
 
-    return Kind(layout, attrgetter("data.ptr"), maker)
+    return Kind(setting, layout, attrgetter("data.ptr"), maker)

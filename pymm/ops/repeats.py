@@ -66,9 +66,9 @@ def attempt(options: object, operands: Sequence[Any], out: Any = None) -> tuple[
     """The result, if the short way is open. If not, None and the key that would open it, if any would."""
     array_type: type = type(operands[0])
     kind = kind_of(array_type)
-    if kind is None:
+    if kind is None or (setting := kind.setting(operands[0])) is None:
         return None, None
-    parts = [array_type, options, len(operands)]
+    parts = [array_type, setting, options, len(operands)]
     for array in operands if out is None else (*operands, out):
         if type(array) is not array_type or (layout := kind.layout(array)) is None:
             return None, None
