@@ -60,9 +60,14 @@ __device__ void write_by_warp(const Sum (&sums)[COUNT], Scaling<Sum> scaling, Sl
 #pragma unroll
         for (int j = 0; j < 16 / ROW_STEP; ++j) values[j] = *slot.at<Sum>(first_row + j * ROW_STEP, column);
         auto write = [&](Scaling<Sum> scaling) {
+            // All loads come first: one that follows a store would have to wait for it.
+            T old[16 / ROW_STEP] = {};
+#pragma unroll
+            for (int j = 0; j < 16 / ROW_STEP; ++j)
+                if (scaling.beta != 0 && first_row + j * ROW_STEP < rows) old[j] = to[j * ROW_STEP * C.row_stride];
 #pragma unroll
             for (int j = 0; j < 16 / ROW_STEP; ++j, to += ROW_STEP * C.row_stride)
-                if (first_row + j * ROW_STEP < rows) *to = T(scaling.apply(values[j], *to));
+                if (first_row + j * ROW_STEP < rows) *to = T(scaling.apply(values[j], old[j]));
         };
         // With a constant beta, the usual case compiles to a bare run of stores.
         if (scaling.beta == 0) write({scaling.alpha, 0});

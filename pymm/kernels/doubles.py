@@ -79,5 +79,5 @@ class DoubleMatmul(StridedKernel):
 
     def _variables(self, problem: Problem) -> dict[str, object]:
         warp_m, warp_n = self.warp_tile
-        more = {"WARP_M": warp_m, "WARP_N": warp_n, "STAGES": self.stages}
+        more = {"WARP_M": warp_m, "WARP_N": warp_n, "STAGES": self.stages, "HAS_BETA": problem.has_beta}
         return self._loader_variables(problem, self.depth, self.width) | more

@@ -14,8 +14,9 @@ from pymm.ops.streaming.job import A, B, C, Job
 
 Numbers = NDArray[np.float64]
 
-_LINK_RATE, _DUPLEX_RATE, _MEMORY_RATE = 35e9, 50e9, 2.5e12  # bytes a second
-_HOPPER_RATE, _OTHER_RATE = 640e9, 150e9  # float32 multiply-adds a second, on one multiprocessor
+# Bytes a second. The first two are a busy host's, whose memory is slower than the link.
+_LINK_RATE, _DUPLEX_RATE, _MEMORY_RATE = 25e9, 28e9, 2.5e12
+_HOPPER_RATE, _OTHER_RATE = 800e9, 150e9  # float32 multiply-adds a second, on one multiprocessor
 _LEAN_SLOWDOWN = 4
 _STEP_SECONDS = 1e-3  # Python, launches and waking threads
 _PATIENCE_SECONDS = 0.1  # a running kernel cannot be interrupted
