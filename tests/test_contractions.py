@@ -163,6 +163,16 @@ def test_any_contraction_streams_when_the_device_is_full(device, contraction, dt
     np.testing.assert_array_equal(result, np.einsum(text, *operands))
 
 
+@pytest.mark.parametrize("text", ["ij,jk->ik", "ij->ji", "ij,jk,kl->il"])
+@pytest.mark.parametrize("limit", [None, 24_000])
+def test_out_may_be_another_map_of_an_operands_file(device, tmp_path, text, limit):
+    a, path, count = small(70, 70), tmp_path / "a.npy", text.count(",") + 1
+    np.save(path, a)
+    x, out = np.load(path, mmap_mode="r"), np.load(path, mmap_mode="r+")
+    pymm.einsum(text, *[x] * count, out=out, memory_limit=limit, device=device)
+    np.testing.assert_array_equal(out, np.einsum(text, *[a] * count))
+
+
 def test_kron_streams(device, streamed_products):
     a, b = small(12, 16), small(16, 14)
     same(pymm.kron(a, b, memory_limit="128KiB", device=device), np.kron(a, b))

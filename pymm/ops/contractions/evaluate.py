@@ -16,7 +16,7 @@ from pymm.ops.array import DeviceArray
 from pymm.ops.contractions.expression import Expression
 from pymm.ops.contractions.lowering import FIRST_OPERAND, ONE, RESULT, ZERO, Destination, lower
 from pymm.ops.contractions.program import program_for
-from pymm.ops.interop import Operand, as_operand, models_among, new_result, on_device
+from pymm.ops.interop import Operand, as_operand, models_among, new_result, on_device, overlap
 from pymm.ops.matmul import matmul
 from pymm.ops.ordering import ordered
 from pymm.ops.streaming import copies
@@ -94,8 +94,7 @@ def _on_device(
     if out is None:
         destination = _new_destination(expression, layout)
     else:
-        on_both = [each for each in operands if isinstance(each, DeviceArray)]
-        aliased = isinstance(out, DeviceArray) and any(map(out.overlaps, on_both))
+        aliased = isinstance(out, DeviceArray) and any(overlap(out, each) for each in operands)
         destination = Destination(_device_view(out), aliased=aliased)
     program = program_for(expression, tuple(map(_device_view, operands)), destination, precision, device)
     if limit is not None:
@@ -165,7 +164,7 @@ def _pair_by_pair(expression: Expression, arrays: Sequence[Operand], out: Host, 
 
 def _streamed(expression: Expression, operands: Sequence[Host], out: Host, settings: Settings) -> None:
     """numpy holds the intermediates and rearranges them, and `pymm.matmul` streams each product."""
-    destination = Destination(view_of(out, 0), aliased=any(np.may_share_memory(out, x) for x in operands))
+    destination = Destination(view_of(out, 0), aliased=any(overlap(out, each) for each in operands))
     lowered = lower(expression, [view_of(each, 0) for each in operands], destination, streamed=True)
     arrays = {RESULT: out, ONE: np.ones(1, expression.dtype), ZERO: np.zeros(1, expression.dtype)}
     arrays.update(enumerate(operands, FIRST_OPERAND))
