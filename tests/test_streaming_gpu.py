@@ -76,7 +76,7 @@ def test_pinned_arrays_skip_the_ring(order, monkeypatch):
         array[...] = x
         return array
 
-    monkeypatch.setattr(Copier, "start", lambda *_: pytest.fail("an array was staged"))
+    monkeypatch.setattr(Copier, "help", lambda *_: pytest.fail("an array was staged"))
     rng = np.random.default_rng(0)
     a, b, c = (rng.integers(-2, 3, (1500, 1500)).astype(np.float32) for _ in range(3))
     for limit in (None, "6MiB"):

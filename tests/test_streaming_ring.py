@@ -2,6 +2,8 @@
 
 import ctypes
 import threading
+import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -17,7 +19,7 @@ from pymm.devices.link import Parcel
 from pymm.devices.ring import Ring
 from pymm.errors import OutOfMemoryError
 
-COPIERS = [Copier() for _ in range(3)]
+COPIERS = [Copier() for _ in range(4)]
 
 
 class LateChannel:
@@ -32,7 +34,11 @@ class LateChannel:
         device = np.ndarray(host.shape, host.dtype, (ctypes.c_char * host.nbytes).from_address(pointer))
         self.queued = (device, host) if direction == "upload" else (host, device)
 
+    def mark(self):
+        pass
+
     def wait(self):
+        time.sleep(0)  # lets the other threads in
         if self.queued:
             np.copyto(*self.queued)
         self.queued = None
@@ -60,8 +66,9 @@ class Port:
 @pytest.fixture(autouse=True, scope="module")
 def small_chunks():
     with pytest.MonkeyPatch.context() as patch:
-        for name, value in {"BUFFER_BYTES": 256, "_WAKING_BYTES": 64, "_PINNED_CHUNK": 512}.items():
+        for name, value in {"BUFFER_BYTES": 256, "_PINNED_CHUNK": 512}.items():
             patch.setattr(ring_module, name, value)
+        patch.setattr(ring_module, "_WAKING_BYTES", {"upload": 64, "download": 64})
         yield
 
 
@@ -142,13 +149,15 @@ def test_a_cancelled_transfer_leaves_the_queue_whole():
 @pytest.mark.parametrize("failure", [RuntimeError, KeyboardInterrupt])
 @pytest.mark.parametrize("after", [0, 2, 9])
 def test_after_a_failure_nothing_moves_and_the_next_transfer_is_right(direction, failure, after):
-    countdown = iter(range(after, -1000, -1))
+    countdown, caller = iter(range(after, -1000, -1)), threading.current_thread()
 
     def fail_once():
-        if next(countdown) == 0:
+        if failure is KeyboardInterrupt and threading.current_thread() is not caller:
+            time.sleep(0.01)  # Ctrl-C comes to the caller alone, and finds its helpers in mid-turn
+        elif next(countdown) == 0:
             raise failure
 
-    port, host, device = Port(before_copy=fail_once), np.ones(5000, np.uint8), np.zeros(5000, np.uint8)
+    port, host, device = Port(before_copy=fail_once), np.ones(25_000, np.uint8), np.zeros(25_000, np.uint8)
     with pytest.raises(failure):
         port.move(direction, (host, device))
     seen = host.sum(), device.sum()
@@ -156,6 +165,27 @@ def test_after_a_failure_nothing_moves_and_the_next_transfer_is_right(direction,
     port.move(direction, (other_host, other_device))
     assert set(other_host) | set(other_device) == {2 if direction == "upload" else 3}
     assert (host.sum(), device.sum()) == seen
+
+
+@pytest.mark.parametrize("direction", ["upload", "download"])
+def test_a_transfer_does_not_wait_for_busy_copiers(direction):
+    gate, host, device = threading.Event(), np.ones(5000, np.uint8), np.full(5000, 2, np.uint8)
+    for copier in COPIERS:
+        copier.help(lambda: not gate.wait())
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            pool.submit(Port().move, direction, (host, device)).result(timeout=60)
+        finally:
+            gate.set()
+    np.testing.assert_array_equal(host, device)
+
+
+def test_a_transfer_lets_go_of_its_arrays():
+    port, host, device = Port(), np.ones(5000, np.uint8), np.zeros(5000, np.uint8)
+    port.move("upload", (host, device))
+    watched = weakref.ref(host)
+    del host
+    assert watched() is None
 
 
 def test_a_copiers_failure_reaches_whoever_waits():

@@ -1,49 +1,40 @@
-"""Threads that copy host memory, since one core moves only a fraction of what the link to a GPU can.
-
-They take turns at Python's lock, so each does as little as it can around numpy's copy, which needs no lock.
-"""
+"""Threads that help to copy host memory, since one core moves only a fraction of what a GPU's link can."""
 
 import os
 import threading
+from collections.abc import Callable
 from queue import SimpleQueue
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
+# Copies one chunk, and tells whether there may be more. It reports its own failures.
+Turn = Callable[[], bool | None]
 
-Host = NDArray[Any]
-Outcome = SimpleQueue[Exception | None]
-
-_MOST_THREADS = 14
+_MOST_THREADS = 13
 
 
 def thread_count() -> int:
-    """One core is left for the thread that talks to the device."""
-    return min(max(len(os.sched_getaffinity(0)) - 1, 2), _MOST_THREADS)
+    """The thread that they help copies too, so it needs a core of its own."""
+    return min(max(len(os.sched_getaffinity(0)) - 1, 1), _MOST_THREADS)
 
 
 class Copier:
-    """One thread. It makes its copies in the order they came."""
+    """One thread. It goes round the transfers that it was asked to help, a turn at a time."""
 
-    def __init__(self) -> None:
-        self._jobs: SimpleQueue[tuple[Host, Host, Outcome]] = SimpleQueue()
-        threading.Thread(target=self._work, name="pymm copier", daemon=True).start()
+    def __init__(self, set_up: Callable[[], object] = bool) -> None:
+        self._turns: SimpleQueue[Turn] = SimpleQueue()
+        threading.Thread(target=self._work, args=[set_up], name="pymm copier", daemon=True).start()
 
-    def start(self, target: Host, source: Host) -> Outcome:
-        outcome = Outcome()
-        self._jobs.put((target, source, outcome))
-        return outcome
+    def help(self, turn: Turn) -> None:
+        self._turns.put(turn)
 
-    def finish_all(self) -> None:
-        self.start(np.empty(0), np.empty(0)).get()
+    def finish_turn(self) -> None:
+        """Return once the turn that it is taking now, if any, is over."""
+        over = threading.Event()
+        self.help(over.set)
+        over.wait()
 
-    def _work(self) -> None:
+    def _work(self, set_up: Callable[[], object]) -> None:
+        set_up()
         while True:
-            target, source, outcome = self._jobs.get()
-            failure = None
-            try:
-                np.copyto(target, source)
-            except Exception as error:
-                failure = error
-            del target, source  # the caller may free its array as soon as it hears
-            outcome.put(failure)
+            turn = self._turns.get()
+            if turn():
+                self._turns.put(turn)

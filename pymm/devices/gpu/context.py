@@ -39,6 +39,10 @@ class Context:
         if isinstance(error, pycuda.Error):
             raise _translated(str(error)) from error
 
+    def adopt(self) -> None:
+        """Make it current in this thread for good. PyCUDA is not told: it aborts if such a thread ends."""
+        checked(driver.cuCtxSetCurrent(self.handle))
+
     def call_each(self, calls: Iterable[Callable[[], None]]) -> None:
         """The same as a `with` around the calls, in half the time."""
         self._push()

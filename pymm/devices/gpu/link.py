@@ -53,32 +53,38 @@ class CopyChannel:
     """A ring's `Channel`. It needs the context current."""
 
     def __init__(self, side_stream: pycuda.Stream) -> None:
-        self._side_stream, self._busy = side_stream, False
+        self._side_stream, self._stream = side_stream, None
+        self._busy = self._unmarked = False
         self._event = keep_forever(pycuda.Event(pycuda.event_flags.DISABLE_TIMING))
 
     def start(self, direction: Direction, pinned: NDArray[Any], pointer: int, in_turn: bool) -> None:
-        stream, self._busy = None if in_turn else self._side_stream, True
-        try:
-            if pinned.ndim > 1:
-                _copy_rows(direction, pinned, pointer, stream.handle if stream else 0)
-            elif direction == "upload":
-                pycuda.memcpy_htod_async(pointer, pinned.view(np.uint8), stream)
-            else:
-                pycuda.memcpy_dtoh_async(pinned.view(np.uint8), pointer, stream)
-        finally:  # Ctrl-C may come just after the copy is queued
-            self._event.record(stream)
+        stream = self._stream = None if in_turn else self._side_stream
+        self._busy = self._unmarked = True
+        if pinned.ndim > 1:
+            _copy_rows(direction, pinned, pointer, stream.handle if stream else 0)
+        elif direction == "upload":
+            pycuda.memcpy_htod_async(pointer, pinned.view(np.uint8), stream)
+        else:
+            pycuda.memcpy_dtoh_async(pinned.view(np.uint8), pointer, stream)
+
+    def mark(self) -> None:
+        if self._unmarked:
+            self._event.record(self._stream)
+            self._unmarked = False
 
     def wait(self) -> None:
-        # Asking keeps Python's lock, which after a wait must be won back from the copiers.
-        if self._busy and not self._event.query():
-            self._event.synchronize()
-        self._busy = False
+        if self._busy:
+            self.mark()
+            # Asking keeps Python's lock, which after a wait must be won back from the copiers.
+            if not self._event.query():
+                self._event.synchronize()
+            self._busy = False
 
 
 class GpuLink:
     def __init__(self, gpu: Gpu) -> None:
         self._context, self._pool = gpu.context, gpu.pool
-        copiers = [Copier() for _ in range(thread_count())]
+        copiers = [Copier(self._context.adopt) for _ in range(thread_count())]
         with self._context:
             self._rings = {way: Ring(way, self, _new_channels(), copiers) for way in get_args(Direction)}
         self._couriers = {way: Courier() for way in self._rings}

@@ -16,7 +16,7 @@ from pymm.errors import OutOfMemoryError
 _DEFAULT_STREAM = driver.CUstream(0)
 # A call to the driver costs as much as a small product, so small buffers are kept at hand, by exact size.
 _SPARE_LARGEST, _SPARE_BUDGET = 32 * 2**20, 256 * 2**20
-_SPARE_COUNT, _SPARES_OF_A_SIZE = 1024, 4
+_SPARE_COUNT, _SPARES_OF_A_SIZE = 1024, 8
 
 
 class Pool:
