@@ -19,6 +19,7 @@ LAYERS = [
     "kernels",
     "devices",
     "problem",
+    "memo",
     "errors",
 ]
 

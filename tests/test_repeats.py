@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import pymm
+from pymm.memo import Memo
 from pymm.ops import repeats
 from pymm.ops.streaming import copies
 
@@ -41,10 +42,10 @@ def test_a_repeat_gives_the_same_kind_of_result_for_its_own_data(device, monkeyp
 @pytest.mark.parametrize("multiply", [pymm.matmul, lambda a, b, out: pymm.einsum("ij,jk", a, b, out=out)])
 def test_a_repeat_notices_an_out_that_overlaps(device, monkeypatch, multiply):
     host, long_ways = whole((48, 8), 0), []
-    monkeypatch.setattr(repeats, "_known", {})
+    monkeypatch.setattr(repeats, "_known", Memo(1024))
 
-    def attempt(*call, attempt=repeats.attempt):
-        result, key = attempt(*call)
+    def attempt(*call, attempt=repeats.attempt, **options):
+        result, key = attempt(*call, **options)
         long_ways.extend([start] * (result is None))
         return result, key
 

@@ -6,6 +6,7 @@ from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from pymm.devices.base import Device, Function, Geometry, Properties, Source, Step
+from pymm.memo import Memo
 from pymm.problem import DType, View, dense_strides, round_up
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ class Plan:
     zeroed: list[int] = field(default_factory=list)  # the buffers that start as zeros
     launches: list[Launch] = field(default_factory=list)
     _functions: dict[Device, list[Function]] = field(default_factory=dict)
-    _bound: dict[tuple[Any, ...], Callable[[], None]] = field(default_factory=dict)
+    _bound: Memo[tuple[Any, ...], Callable[[], None]] = field(default_factory=lambda: Memo(_MAX_BOUND))
 
     def temporary(
         self, shape: tuple[int, ...], dtype: DType, *, pitch: int = 1, zeroed: bool = False
@@ -72,11 +73,7 @@ class Plan:
             bases = [*bases, *[buffer.pointer for buffer in buffers]]
         key = (device, alpha, beta, *bases)
         # The pool hands the same addresses back, so a loop's arguments are packed only once.
-        start = self._bound.get(key)
-        if start is None:
-            if len(self._bound) >= _MAX_BOUND:
-                self._bound.clear()
-            start = self._bound[key] = self._bind(Call(device, bases, alpha, beta))
+        start = self._bound.get(key) or self._bound.keep(key, self._bind(Call(device, bases, alpha, beta)))
         start()
 
     def _bind(self, call: Call) -> Callable[[], None]:

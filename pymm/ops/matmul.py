@@ -60,11 +60,10 @@ def matmul(
         progress: True or False shows or hides a bar, which by default long runs show on a terminal.
             A function is called with the steps done and their total.
     """
-    key = None
-    if stream is None and memory_limit is None and not progress:
-        result, key = repeats.attempt((alpha, beta, kernel, precision, device), (a, b), out)
-        if result is not None:
-            return result if out is not None else scalar_if_0d(result)
+    options = (alpha, beta, kernel, precision, device)
+    result, key = repeats.attempt(options, (a, b), out, memory_limit, stream, closed=progress)
+    if result is not None:
+        return result if out is not None else scalar_if_0d(result)
 
     limit = parse_limit(memory_limit)
     if not (progress is None or isinstance(progress, bool) or callable(progress)):

@@ -13,12 +13,12 @@ from pymm.kernels.elements import FLOAT32, HALVES
 from pymm.kernels.plain import PlainKernel
 from pymm.kernels.plan import Plan
 from pymm.kernels.split import Precision
+from pymm.memo import Memo
 from pymm.ops import rules, winners
 from pymm.ops.choice import choose
 from pymm.problem import DType, Problem, View
 
 _EMULATOR_MAX_PRODUCTS, _EMULATOR_MAX_STEPS = 2**32, 2**21
-_MOST_PLANS = 1024
 _CACHED_LAUNCHES = 300  # longer plans are rare, and would hold on to much memory
 
 
@@ -44,7 +44,7 @@ class Request(NamedTuple):
         return self.kernel is not None and bool(self.kernel.template)
 
 
-_plans: dict[Request, Plan] = {}
+_plans: Memo[Request, Plan] = Memo(1024)
 
 
 def run(
@@ -66,10 +66,8 @@ def plan_for(request: Request) -> Plan:
         return _build(request)
     if (plan := _plans.get(request)) is None:
         plan = _build(request)
-        if len(_plans) >= _MOST_PLANS:
-            _plans.clear()
         if len(plan.launches) <= _CACHED_LAUNCHES:
-            _plans[request] = plan
+            _plans.keep(request, plan)
     return plan
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, cast
 
 from pymm.devices.base import Buffer, Device
 from pymm.errors import OutOfMemoryError
+from pymm.memo import Memo
 from pymm.ops.array import DeviceArray
 from pymm.ops.kinds import Kind, Maker, kind_of
 from pymm.ops.ordering import Producer
@@ -18,7 +19,6 @@ from pymm.problem import ALIGNMENT
 # Queues a call's kernels, given the base address of each operand and then the result's.
 Launch = Callable[[list[int]], None]
 
-_MOST = 1024
 _BASE = -ALIGNMENT  # as a mask, gives an array's base address
 
 
@@ -59,11 +59,20 @@ class _RoundTrip(NamedTuple):
         return result
 
 
-_known: dict[Hashable, _OnDevice | _RoundTrip] = {}
+_known: Memo[Hashable, _OnDevice | _RoundTrip] = Memo(1024)
 
 
-def attempt(options: object, operands: Sequence[Any], out: Any = None) -> tuple[Any, Hashable]:
+def attempt(
+    options: object,
+    operands: Sequence[Any],
+    out: Any,
+    memory_limit: object,
+    stream: object,
+    closed: object = False,
+) -> tuple[Any, Hashable]:
     """The result, if the short way is open. If not, None and the key that would open it, if any would."""
+    if closed or memory_limit is not None or stream is not None or not operands:
+        return None, None
     array_type: type = type(operands[0])
     kind = kind_of(array_type)
     if kind is None or (setting := kind.setting(operands[0])) is None:
@@ -92,14 +101,12 @@ def remember(
     """After the long way. `host` is the numpy array that `target` was brought home to, if it was."""
     if key is None or not target.size or any(map(target.overlaps, inputs)):
         return
-    if len(_known) >= _MOST:
-        _known.clear()
     own = target.owner.array if isinstance(target.owner, Producer) else target
     result = own if host is None else host
     kind = cast(Kind, kind_of(cast(type, type(result))))
     if host is None:
         clashes = list(map(target.clashes_with, inputs))
-        _known[key] = _OnDevice(launch, kind.maker(result), kind.pointer, clashes)
+        _known.keep(key, _OnDevice(launch, kind.maker(result), kind.pointer, clashes))
     else:
         sizes = [cast(Buffer, each.owner).nbytes for each in (*inputs, target)]
-        _known[key] = _RoundTrip(launch, kind.maker(result), target.device, sizes)
+        _known.keep(key, _RoundTrip(launch, kind.maker(result), target.device, sizes))

@@ -2,7 +2,7 @@
 
 import operator
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain, zip_longest
 from typing import Any, Literal
@@ -60,7 +60,7 @@ def einsum(
     text, given = split_arguments(operands)
     options = ("einsum", text, dtype, order, casting, optimize, precision, device)
     # An unsafe cast may have a warning to give.
-    result, key = _attempt(options, given, out, casting == "unsafe" or None, memory_limit, stream)
+    result, key = repeats.attempt(options, given, out, memory_limit, stream, closed=casting == "unsafe")
     if result is not None:
         return scalar_if_0d(result) if out is None else out
 
@@ -100,7 +100,9 @@ def tensordot(
 ) -> Any:
     """Sums products over `axes`, by the rules of `numpy.tensordot`. The keywords are `pymm.matmul`'s."""
     summed = _read_axes(axes)
-    result, key = _attempt(("tensordot", summed, precision, device), (a, b), None, memory_limit, stream)
+    result, key = repeats.attempt(
+        ("tensordot", summed, precision, device), (a, b), None, memory_limit, stream
+    )
     if result is not None:
         return result
     x, y = arrays = [as_operand(a), as_operand(b)]
@@ -113,7 +115,7 @@ def kron(
     a: Any, b: Any, *, memory_limit: MemoryLimit = None, device: DeviceLike = None, stream: Any = None
 ) -> Any:
     """The Kronecker product, by the rules of `numpy.kron`. The keywords are `pymm.matmul`'s."""
-    blocks, key = _attempt(("kron", device), (a, b), None, memory_limit, stream)
+    blocks, key = repeats.attempt(("kron", device), (a, b), None, memory_limit, stream)
     x, y = arrays = [a, b] if blocks is not None else [as_operand(a), as_operand(b)]
     if blocks is None:
         expression = _kron_expression((x.shape, x.dtype), (y.shape, y.dtype))
@@ -190,12 +192,6 @@ def _kron_expression(a: _Form, b: _Form) -> Expression:
 @_remembered
 def _kron_shape(a: Shape, b: Shape) -> Shape:
     return tuple(x * y for x, y in zip_longest(a[::-1], b[::-1], fillvalue=1))[::-1]
-
-
-def _attempt(options: object, given: Sequence[Any], out: Any, *extras: object) -> tuple[Any, Hashable]:
-    """The short way, which is closed if any of `extras` is set."""
-    plain = given and all(each is None for each in extras)
-    return repeats.attempt(options, given, out) if plain else (None, None)
 
 
 def _read_axes(axes: Any) -> tuple[Shape, Shape]:
