@@ -16,6 +16,7 @@ struct OperandTile {
 #pragma unroll
         for (int i = 0; i < PIECES * BOXES; i += SHARERS) {
             int mine = SHARERS == 1 ? i : i + cluster_rank();
+            if (PIECES * BOXES % SHARERS && mine >= PIECES * BOXES) break;
             int piece = first_piece + mine / BOXES, line = first_line + mine % BOXES * BOX;
             Corner corner = {K_MAJOR ? k : line, K_MAJOR ? line : k, piece, matrix};
             unsigned to = shared_address(boxes) + mine * BOX_BYTES;

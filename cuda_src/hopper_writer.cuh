@@ -26,7 +26,58 @@ struct alignas(1024) Slot {
     }
 };
 
-// The copy engine drains the slots while the warp goes on to its next tile. It cannot add beta * C.
+// A warp's 16 rows of C as they were, for beta. C must be made of aligned 16-byte vectors.
+// The first EARLY slots' worth is asked for at once, and so can arrive during the products.
+template <class T, int TILE_N, int EARLY>
+struct OldRows {
+    static constexpr int COLUMNS = 128 / sizeof(T), PARTS = TILE_N / COLUMNS, IN_FLIGHT = EARLY ? 4 : 2;
+    uint4 held[PARTS][4] = {};
+    const T* first;
+    Index row_stride;
+    int rows_left, columns_left;
+
+    // Eight lanes cover a slot's row, so a lane's four vectors lie four rows apart.
+    __device__ static int row() { return threadIdx.x % 32 / 8; }
+    __device__ static int column() { return threadIdx.x % 8 * (COLUMNS / 8); }
+
+    __device__ OldRows(Matrix<T> C, Index top, Index left) {
+        first = &C.at(top + row(), left + column()), row_stride = C.row_stride;
+        rows_left = C.rows - top - row(), columns_left = C.columns - left - column();
+        fetch(0, EARLY);
+    }
+
+    __device__ void fetch(int part, int end) {
+#pragma unroll
+        for (; part < min(end, PARTS); ++part)
+#pragma unroll
+            for (int j = 0; j < 4; ++j)
+                if (4 * j < rows_left && part * COLUMNS < columns_left)
+                    held[part][j] = *(const uint4*)(first + 4 * j * row_stride + part * COLUMNS);
+    }
+
+    // sums = alpha * sums + beta * C. The slot takes C from memory's layout to that of the sums.
+    template <class Sum>
+    __device__ void add_to(Sum (&sums)[TILE_N / 2], Scaling<Sum> scaling, Slot& slot) {
+        fetch(EARLY, IN_FLIGHT);
+        tma_store_wait<0>();
+#pragma unroll
+        for (int part = 0; part < PARTS; ++part) {
+            __syncwarp();  // the slot has been sent or read before anyone refills it
+#pragma unroll
+            for (int j = 0; j < 4; ++j) *(uint4*)slot.at<T>(row() + 4 * j, column()) = held[part][j];
+            fetch(part + IN_FLIGHT, part + IN_FLIGHT + 1);
+            __syncwarp();  // and is whole before anyone reads it
+#pragma unroll
+            for (int i = 0; i < COLUMNS / 2; i += 2) {
+                Vector<T, 2> old = *(Vector<T, 2>*)slot.at<T>(row_of_sum(i), column_of_sum(i));
+                Sum* pair = &sums[part * COLUMNS / 2 + i];
+                pair[0] = scaling.apply(pair[0], old[0]), pair[1] = scaling.apply(pair[1], old[1]);
+            }
+        }
+    }
+};
+
+// The copy engine drains the slots while the warp goes on to its next tile.
 template <class T, class Sum, int SLOTS, int COUNT>
 __device__ void write_by_tma(const Sum (&sums)[COUNT], Sum alpha, Slot (&slots)[SLOTS], unsigned& slots_used,
                              const TensorMap& map, Corner corner) {

@@ -58,6 +58,10 @@ struct Matrix {
     // Past the edge we load zero, which adds nothing to a product.
     __device__ T load(Index row, Index column) const { return has(row, column) ? at(row, column) : T(0); }
 
+    __device__ void prefetch(Index row, Index column) const {
+        if (has(row, column)) asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(&at(row, column))));
+    }
+
     template <int WIDTH>
     __device__ bool has_vector(Index row, Index column) const {
         return has(row, column + WIDTH - 1) && column_stride == 1 &&

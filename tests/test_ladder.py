@@ -25,6 +25,7 @@ VARIANTS = [
     pymm.TensorCoreMatmul(tile_m=16, tile_n=128, depth=64),
     pymm.HopperMatmul(tile_n=64, cluster=1, stages=2),
     pymm.HopperMatmul(tile_n=128),
+    pymm.HopperMatmul(tile_n=192),
     pymm.SplitMatmul(cluster=1),
     pymm.SplitMatmul("complex64"),
     pymm.LimbMatmul("int8", tile_n=64, cluster=1),
@@ -163,6 +164,27 @@ def test_alpha_beta_and_broadcast_batches(kernel, device):
     np.testing.assert_array_equal(
         kernel(a, b, np.full_like(c, np.nan if c.dtype.kind == "f" else 7), alpha=2, device=device), 2 * exact
     )
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        pymm.HopperMatmul(),
+        pymm.HopperMatmul("bfloat16", tile_n=192),
+        pymm.SplitMatmul(cluster=1),
+        *map(pymm.LimbMatmul, ("int8", "int16", "int32", "int64")),
+        pymm.DoubleMatmul(),
+    ],
+    ids=repr,
+)
+def test_beta_on_an_aligned_window_of_a_larger_array(kernel, device):
+    runnable(kernel, device)
+    rng, k, window = np.random.default_rng(2), depth(kernel, 8), np.s_[:, 3:150, 16:288]
+    a, b, c = (rng.integers(-2, 3, shape) for shape in [(2, 147, k), (k, 272), (2, 160, 304)])
+    x, y, z = (pymm.asarray(each.astype(kernel.dtype), device) for each in (a, b, c))
+    kernel(x, y, z[window], alpha=2, beta=-3)
+    c[window] = 2 * a @ b - 3 * c[window]
+    np.testing.assert_array_equal(z.get(), c.astype(kernel.dtype))
 
 
 @pytest.mark.parametrize(

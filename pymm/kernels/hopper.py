@@ -33,7 +33,8 @@ class HopperMatmul(SlicedKernel):
     template_name = "5_hopper.cu.j2"
     dtypes: ClassVar[Collection[DType]] = HALVES
     needs_hopper = True
-    space: ClassVar[Space] = {"tile_n": (64, 128, 256), "cluster": (1, 2), "band": (4, 8, 16)}
+    early_slots: ClassVar[int] = 4  # of the old C, at 16 registers each, that fit beside the main loop's own
+    space: ClassVar[Space] = {"tile_n": (64, 128, 192, 256), "cluster": (1, 2), "band": (4, 8, 16)}
 
     dtype: DTypeLike = np.float16
     _: KW_ONLY
@@ -59,7 +60,7 @@ class HopperMatmul(SlicedKernel):
     @property
     def widths(self) -> tuple[int, ...]:
         """The values that `tile_n` may take."""
-        return 64, 128, 256
+        return 64, 128, 192, 256
 
     @property
     def tile(self) -> tuple[int, int]:
@@ -151,7 +152,7 @@ class HopperMatmul(SlicedKernel):
         fills_a_row = self.tile_n * problem.c.dtype.itemsize >= tma.ROW_BYTES
         # TMA clips a store only at 16 bytes, so it would write past a row that ends in between.
         ends_whole = problem.n * problem.c.dtype.itemsize % ALIGNMENT == 0
-        return fills_a_row and ends_whole and tma.addressable(problem.c) and not problem.has_beta
+        return fills_a_row and ends_whole and tma.addressable(problem.c)
 
     @property
     def _stage_bytes(self) -> int:
@@ -173,8 +174,8 @@ class HopperMatmul(SlicedKernel):
         self._require_one_of("cluster", (1, 2))
         self._require_one_of("band", (1, 2, 4, 8, 16, 32))
         require(
-            self.pieces * self.tile_n // _BOX_ROWS % self.cluster == 0,
-            f"Two blocks cannot share the loads for tile_n={self.tile_n} evenly. Use cluster=1.",
+            self.pieces * self.tile_n // _BOX_ROWS >= self.cluster,
+            f"Two blocks cannot share the loads for tile_n={self.tile_n}. Use cluster=1.",
         )
         if self.stages:
             self._require_positive("stages")
@@ -203,5 +204,7 @@ class HopperMatmul(SlicedKernel):
             "WGMMA_OPTIONS": "" if integer else f", 1, 1, {int(not a_k_major)}, {int(not b_k_major)}",
             "A_K_MAJOR": a_k_major,
             "B_K_MAJOR": b_k_major,
-            "TMA_STORE": self._stores_by_tma(problem),
+            "TMA_STORE": self._stores_by_tma(problem) and not problem.has_beta,
+            "TMA_UPDATE": self._stores_by_tma(problem) and problem.has_beta,
+            "EARLY_SLOTS": self.early_slots,
         }

@@ -23,6 +23,7 @@ class LimbMatmul(HopperMatmul):
 
     name = "limbs"
     idea = "exact integers as byte limbs on step 5's main loop"
+    early_slots = 0
     template_name = "limbs.cu.j2"
     dtypes = tuple(dtype for dtype in ELEMENTS if dtype.kind in "biu")
 
@@ -42,7 +43,7 @@ class LimbMatmul(HopperMatmul):
 
     @property
     def widths(self) -> tuple[int, ...]:
-        return (64, 128) if self.limbs > 4 else super().widths
+        return (64, 128) if self.limbs > 4 else (64, 128, 256)
 
     def reads_in_place(self, lines: View) -> bool:
         """One-byte elements are their own limb: read as signed, they are the same modulo 256."""

@@ -51,6 +51,7 @@ class SplitMatmul(HopperMatmul):
 
     name = "split"
     idea = "float32 as float16 pieces on step 5's main loop, with a guard"
+    early_slots = 2
     template_name = "6_split.cu.j2"
     dtypes = (FLOAT32, np.dtype("complex64"))
     space: ClassVar[Space] = {"cluster": (1, 2), "band": (2, 4, 8, 16)}

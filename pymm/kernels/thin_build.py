@@ -1,5 +1,7 @@
 """What the thin kernel is compiled for, once its patch and lanes are settled."""
 
+from math import prod
+
 from pymm.kernels.elements import c_name, sum_dtype
 from pymm.kernels.strided import has_vectors
 from pymm.problem import ALIGNMENT, DType, Problem, View, ceil_div, power_of_two_from
@@ -8,7 +10,8 @@ THREADS = 256
 SHORT_K = 8  # up to this, a loop along K would cost more than the products
 _SCALAR_DEPTH = 4  # a vector's worth of small elements, one in each register, would spill
 _SECTOR = 32  # bytes
-_PATCH_REGISTERS, _MOST_SUM_REGISTERS = 96, 64  # of the 128 that a thread may have
+_PATCH_REGISTERS = 96  # of the 128 that a thread may have
+_MOST_STORED_BYTES = 128  # by one thread, when stores are all its work; more can halve their speed
 
 
 class ThinBuild:
@@ -51,14 +54,13 @@ class ThinBuild:
     @property
     def is_promising(self) -> bool:
         """Whether it neither runs out of registers nor, being nearly all stores, makes them badly."""
-        sums = _sum_registers(self._dtype, *self._tile)
         if self.one_turn:
             c = self._problem.c
             # A warp's store covers this much of one matrix, and the next matrix lies further on.
             run = ceil_div(c.rows, self._tile[0]) * c.columns * c.dtype.itemsize
             gaps = self._stores_leave_gaps or (self._tile[0] > 1 and run < _SECTOR)
-            return sums <= _MOST_SUM_REGISTERS and not gaps
-        return sums + self._loaded <= _PATCH_REGISTERS
+            return prod(self._tile) * c.dtype.itemsize <= _MOST_STORED_BYTES and not gaps
+        return _sum_registers(self._dtype, *self._tile) + self._loaded <= _PATCH_REGISTERS
 
     @property
     def variables(self) -> dict[str, object]:
