@@ -39,7 +39,7 @@ def test_random_problems(dtype):
 RAGGED = """
 import sys
 from dataclasses import replace
-import pymm
+import numpy, pymm
 from oracle import assert_product, operands
 from pymm.kernels import KERNELS
 kernel = KERNELS[sys.argv[1]]()
@@ -47,6 +47,8 @@ for each in [kernel, replace(kernel, slices=2)] if hasattr(kernel, "slices") els
     a, b = operands(131, 70, 523, kernel.dtype)
     b[1:, 0] = 0  # sends one tile of the split kernel to its fallback
     assert_product(each(a, b, device="gpu"), a, b)
+a, b = operands(131, 80, 523, kernel.dtype)  # rows of whole vectors, which beta reads in another way
+assert_product(kernel(a, b, numpy.zeros((131, 80), kernel.dtype), beta=1, device="gpu"), a, b)
 """
 
 
