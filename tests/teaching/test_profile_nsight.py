@@ -1,6 +1,7 @@
 """The emulator's counts against the hardware's. Run as a script, this makes the launches that ncu watches."""
 
 import csv
+import os
 import shutil
 import subprocess
 import sys
@@ -30,6 +31,7 @@ CASES = [(kernel, shape) for kernel in KERNELS for shape in [(128, 128, 128), (3
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not shutil.which("ncu"), reason="Nsight Compute is not on the PATH")
+@pytest.mark.skipif("PYTEST_XDIST_WORKER" in os.environ, reason="ncu needs the GPU to itself: leave out -n")
 def test_sectors_and_store_conflicts_equal_nsight_computes():
     options = ["--clock-control", "none", "--csv", "--page", "raw", "--metrics", ",".join(METRICS.values())]
     run = subprocess.run(
